@@ -1,3 +1,46 @@
-from runner.cli import main
+"""The process: how it starts, takes signals and ends."""
 
-main()
+import atexit
+import gc
+import io
+import os
+import signal
+import sys
+from contextlib import suppress
+from types import FrameType
+
+
+def main() -> None:
+    gc.set_threshold(200_000)  # a command's objects are mostly its modules', which stay anyway
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # a file's name may not be UTF-8
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, _unwind)
+    status: list[int] = []
+    atexit.register(_skip_teardown, status)  # first, so that it runs last
+    from runner.cli import run_command
+
+    try:
+        run_command()
+    except SystemExit as leaving:
+        status += [leaving.code] if isinstance(leaving.code, int) else []
+        raise
+
+
+def _unwind(number: int, _frame: FrameType | None) -> None:
+    """Leave through every `finally`, so that nothing half-made stays behind."""
+    sys.exit(128 + number)
+
+
+def _skip_teardown(status: list[int]) -> None:
+    """Freeing each object would copy every page that is shared with a forked supervisor."""
+    if status:
+        with suppress(OSError):  # Python then reports it
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+            os._exit(status[0])
+
+
+if __name__ == "__main__":
+    main()

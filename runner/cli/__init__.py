@@ -1,13 +1,8 @@
 """The command line. A command's module is imported only when it is needed."""
 
-import atexit
-import gc
-import io
-import signal
 import sys
 from importlib import import_module
 from pathlib import Path
-from types import FrameType
 from typing import NoReturn
 
 import click
@@ -38,26 +33,13 @@ def cli() -> None:
     """Run machine-learning jobs reproducibly, in containers, from a TOML spec."""
 
 
-def main() -> None:
-    # A command's objects are mostly its modules', which no collection would free.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="surrogateescape")  # a file's name may not be UTF-8
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, _unwind)
+def run_command() -> None:
     try:
         cli(prog_name="runner")
     except RunnerError as error:
         _fail(error)
     except OSError as error:
         _fail(HostError(error.strerror or str(error), place=str(error.filename or "")))
-
-
-def _unwind(number: int, _frame: FrameType | None) -> NoReturn:
-    """Leave through every `finally`, so that nothing half-made stays behind."""
-    sys.exit(128 + number)
 
 
 def _fail(error: RunnerError) -> NoReturn:

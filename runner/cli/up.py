@@ -46,13 +46,13 @@ def up(
     """
     from msgspec.structs import replace
 
+    from runner.workflows.engines import open_ahead, presumed_facts
     from runner.workflows.jobs import load_job
 
     job = load_job(spec, replace(call, skip_needed=bool(from_run)), locked, offline=dry_run)
     if dry_run:
         from runner.cli.views import plan
         from runner.store.runs import as_json
-        from runner.workflows.engines import presumed_facts
         from runner.workflows.grants import lacking
         from runner.workflows.planning import draft_from_checkout
 
@@ -66,6 +66,8 @@ def up(
         lines = [as_json(plan.as_data(draft, *script))] if json else plan.as_text(draft, *script)
         click.echo("\n".join(lines))
         return
+    if not on:
+        open_ahead(engine)
     from runner.cli.views.attending import see_through
     from runner.workflows.up import up as start
 

@@ -1,4 +1,4 @@
-"""What runs a job. An engine is a folder whose `engine.py` is an EngineModule."""
+"""What runs a job. An engine is a folder with an `engine.py` and a `facts.py`."""
 
 from importlib import import_module
 from pathlib import Path
@@ -16,9 +16,12 @@ class EngineModule(Protocol):
     def open_engine(self) -> "Engine":
         """Raises HostError where it is missing or does not answer."""
 
-    def presumed_facts(self) -> "EngineFacts | None":
-        """For a plan that is made with no engine. None where only the engine could tell."""
-
 
 def load(name: str) -> EngineModule:
     return cast(EngineModule, import_module(f"runner.engines.{name}.engine"))
+
+
+def presumed_facts(name: str) -> "EngineFacts | None":
+    """For a plan that is made with no engine. None where only the engine could tell."""
+    facts: EngineFacts | None = import_module(f"runner.engines.{name}.facts").presumed_facts()
+    return facts

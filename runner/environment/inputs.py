@@ -2,8 +2,9 @@
 
 import errno
 import stat
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from runner import console
 from runner.errors import RunnerError, UsageError
@@ -12,10 +13,9 @@ MAX_TEXT = 4 * 2**20
 MAX_TOTAL = 512 * 2**20  # all of it is read and hashed on every launch
 
 
-@dataclass
-class Inputs:
-    problems: list[RunnerError] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+class Inputs(Struct):
+    problems: list[RunnerError] = []
+    warnings: list[str] = []
     total: int = 0
 
     def content(self, path: Path, place: str, limit: int = MAX_TOTAL) -> bytes | None:

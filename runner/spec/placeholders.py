@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct
 
 from runner.errors import nearest
 from runner.model import layout
@@ -35,16 +36,15 @@ class Unset(Exception):
         self.name, self.optional = name, optional
 
 
-@dataclass
-class Scope:
+class Scope(Struct):
     """The names that one task's placeholders may use."""
 
     settings: Setting
     given: Mapping[str, str]  # from the command line: literal, and relative to where it is typed
     source: Path | None = None  # set for host paths; None where the text is for the container
-    typed_paths: set[str] = field(default_factory=set)  # the values of `given` that began a path
-    _open: list[str] = field(default_factory=list)
-    _known: dict[str, Template] = field(default_factory=dict)
+    typed_paths: set[str] = set()  # the values of `given` that began a path
+    _open: list[str] = []
+    _known: dict[str, Template] = {}
 
     def on_host(self, source: Path) -> "Scope":
         return Scope(self.settings, self.given, source, self.typed_paths)

@@ -3,9 +3,10 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
+
+from msgspec import Struct
 
 CHUNK = 2**20
 
@@ -36,8 +37,7 @@ def start_of_last(path: Path, lines: int) -> int:
         return 0 if lines else size
 
 
-@dataclass
-class Reader:
+class Reader(Struct):
     """Gives each new byte of a log once."""
 
     path: Path
@@ -55,8 +55,7 @@ class Reader:
         return b""
 
 
-@dataclass
-class Interleaver:
+class Interleaver(Struct):
     """Puts the logs of several ranks on one stream, with the rank before each line."""
 
     open_line: bytes = b""  # the prefix of the rank whose line has not ended

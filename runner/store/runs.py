@@ -125,7 +125,7 @@ class RunFolder(Struct, frozen=True):
         home.write_atomically(runs_dir() / "latest", self.id.encode())
 
     def save(self, record: Record) -> None:
-        home.write_atomically(self.record_file, as_json(record).encode())
+        home.write_atomically(self.record_file, as_json(record, indent=None).encode())
 
     def load(self) -> Record:
         return _load(self.record_file, Record, RECORD_FORMAT)
@@ -136,7 +136,7 @@ class RunFolder(Struct, frozen=True):
         return record if record and record.status == "succeeded" else None
 
     def save_pending(self, pending: Pending) -> None:
-        home.write_atomically(self.path / "pending.json", as_json(pending).encode())
+        home.write_atomically(self.path / "pending.json", as_json(pending, indent=None).encode())
 
     def load_pending(self) -> Pending | None:
         file = self.path / "pending.json"
@@ -157,9 +157,9 @@ class RunFolder(Struct, frozen=True):
             remove(str(self.path))
 
 
-def as_json(value: object) -> str:
-    # The standard encoder, because a file's name may not be UTF-8.
-    return json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=2)
+def as_json(value: object, indent: int | None = 2) -> str:
+    # The standard encoder, because a file's name may not be UTF-8. Indents make it much slower.
+    return json.dumps(msgspec.to_builtins(value, enc_hook=str), indent=indent)
 
 
 def from_builtins(data: object, kind: type[T]) -> T:

@@ -1,6 +1,7 @@
 """Choose an engine, and open it. Nothing ever falls back to another."""
 
 import os
+import threading
 from typing import TYPE_CHECKING
 
 from runner import engines
@@ -8,8 +9,12 @@ from runner.errors import UsageError, nearest
 from runner.site import load_site, site_file
 
 if TYPE_CHECKING:
+    from concurrent.futures import Future
+
     from runner.engines.protocol import Engine
     from runner.model.host import EngineFacts
+
+_opening: "dict[str, Future[Engine]]" = {}
 
 
 def engine_name(asked: str | None = None) -> str:
@@ -23,8 +28,25 @@ def engine_name(asked: str | None = None) -> str:
 
 
 def open_engine(asked: str | None = None) -> "Engine":
-    return engines.load(engine_name(asked)).open_engine()
+    name = engine_name(asked)
+    return _opening.pop(name).result() if name in _opening else engines.load(name).open_engine()
+
+
+def open_ahead(asked: str | None = None) -> None:
+    """The engine answers while the caller goes on, and the next `open_engine` gets the result."""
+    from concurrent.futures import Future
+
+    def open_it() -> None:
+        try:
+            opened.set_result(module.open_engine())
+        except Exception as error:
+            opened.set_exception(error)
+
+    module = engines.load(name := engine_name(asked))
+    opened = _opening[name] = Future()
+    # An executor would hold up Ctrl-C until a silent engine had timed out.
+    threading.Thread(target=open_it, daemon=True).start()
 
 
 def presumed_facts(asked: str | None = None) -> "EngineFacts | None":
-    return engines.load(engine_name(asked)).presumed_facts()
+    return engines.presumed_facts(engine_name(asked))

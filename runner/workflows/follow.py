@@ -34,13 +34,14 @@ def until_ended(folder: RunFolder, relay: Relay | None = None) -> Record:
         released.set()
 
     threading.Thread(target=await_release, daemon=True).start()
+    folder.load()  # the first reading is slow, and here it holds nothing up
     hurry_until = time.monotonic() + SHORT_JOB
     while relay and not released.is_set():
         if relay.pump():
             continue
         if time.monotonic() > hurry_until:
             released.wait(POLL)
-        elif not released.wait(POLL / 5) and (record := folder.load_if_succeeded()):
+        elif not released.wait(POLL / 10) and (record := folder.load_if_succeeded()):
             relay.drain()
             return record  # its supervisor is still having the container removed
     released.wait()

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from runner import console
 from runner.errors import HostError
@@ -22,13 +23,12 @@ from runner.workflows.settle import settle_all
 QUEUE_PATIENCE = 30 * 86400  # seconds for which a sweep with no driver here may still be queued
 
 
-@dataclass
-class Survey:
+class Survey(Struct):
     days: float  # what was used within so many is kept
     caches: bool
-    garbage: list[Garbage] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # what was left alone, and why
-    unwanted_images: set[str] = field(default_factory=set)  # by this RUNNER_HOME
+    garbage: list[Garbage] = []
+    notes: list[str] = []  # what was left alone, and why
+    unwanted_images: set[str] = set()  # by this RUNNER_HOME
 
 
 def survey(days: float, caches: bool) -> Survey:

@@ -1,9 +1,9 @@
 """`runner lock`: pin every image that a spec can give on this platform."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runner import console
@@ -27,10 +27,9 @@ from runner.workflows.pins import earlier_pins, keep_pins
 from runner.workflows.sources import move_source
 
 
-@dataclass
-class _Outcome:
-    done: set[str] = field(default_factory=set)  # the inputs that have had their turn
-    failed: dict[str, tuple[list[str], RunnerError]] = field(default_factory=dict)  # with labels
+class _Outcome(Struct):
+    done: set[str] = set()  # the inputs that have had their turn
+    failed: dict[str, tuple[list[str], RunnerError]] = {}  # with labels
 
 
 def lock(

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runner import console
@@ -25,13 +25,12 @@ from runner.store.metrics.thinning import reading_of
 from runner.store.runs import RunFolder
 
 
-@dataclass
-class MetricReader:
+class MetricReader(Struct):
     stretches: int = 0  # of each curve; with none, only the last values are read
-    metrics: dict[str, Metric] = field(default_factory=dict)  # all that were met, in order
-    _specs: dict[Path, Spec | None] = field(default_factory=dict)
-    _too_slow: set[str] = field(default_factory=set)
-    _owned: dict[tuple[str, Path], bool] = field(default_factory=dict)
+    metrics: dict[str, Metric] = {}  # all that were met, in order
+    _specs: dict[Path, Spec | None] = {}
+    _too_slow: set[str] = set()
+    _owned: dict[tuple[str, Path], bool] = {}
 
     def read(self, record: Record) -> dict[str, Reading]:
         found: dict[str, Reading] = {}

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from runner import console
@@ -37,8 +37,7 @@ ENGINE_PATIENCE = 30  # seconds that an engine may take to come back
 SHORT_JOB = 2  # seconds; beside a longer one, the engine's own tidying takes no time
 
 
-@dataclass
-class Supervisor:
+class Supervisor(Struct):
     draft: Draft
     record: Record
     engine: Engine
@@ -46,11 +45,11 @@ class Supervisor:
     on_placed: Callable[[], None]  # the run has its place in the queue, or its turn
     pending: Pending | None = None
     turn: "Turn | None" = None
-    granted: dict[Path, str] = field(default_factory=dict)
+    granted: dict[Path, str] = {}
     stop: int | None = None  # the signal that the job is to get
     container: Container | None = None
     background: ThreadPoolExecutor = field(default_factory=ThreadPoolExecutor)
-    removals: list[Future[None]] = field(default_factory=list)
+    removals: list[Future[None]] = []
 
     @property
     def folder(self) -> RunFolder:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from runner import engines
 from runner.engines import launcher, machine
 from runner.engines.apptainer import program
+from runner.engines.apptainer.facts import presumed_facts
 from runner.engines.apptainer.shelf import SHELF
 from runner.engines.hosted.process import Entrance, HostedEngine
 from runner.engines.images import LOADED, Leftovers, Services, Transfer
@@ -18,7 +19,7 @@ from runner.engines.protocol import Engine, Launch
 from runner.errors import HostError
 from runner.model import layout
 from runner.model.builder import Builder, DockerBuild, Report, StoredImage, Workshop
-from runner.model.host import Allotment, EngineFacts, Mount
+from runner.model.host import Allotment, Mount
 from runner.site import load_site
 
 MAKERS = ("docker", "podman")
@@ -147,11 +148,3 @@ class _WithShelf(Struct, frozen=True, dict=True):
 
 def open_engine() -> ApptainerEngine:
     return ApptainerEngine()
-
-
-def presumed_facts() -> EngineFacts:
-    return replace(
-        machine.facts("apptainer"),
-        scratch_dir=str(machine.scratch_root()),
-        lacks=("own devices", "own network", "privileged", "memory", "cpus", "shm"),
-    )

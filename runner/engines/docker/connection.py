@@ -34,6 +34,7 @@ def connect() -> Connection:
     _refuse_unusable(endpoint)
     with explained(f"talk to the Docker engine at {endpoint}"):
         api = docker.APIClient(timeout=HANDSHAKE_SECONDS, **options)
+        api.trust_env = False  # the engine is local, so no proxy or .netrc applies
         info = api.info()
     if tuple(map(int, api.api_version.split("."))) < OLDEST_API:
         raise HostError(

@@ -1,14 +1,44 @@
-"""Open Docker. A dry run comes here too, and must not pay for importing the SDK."""
+"""Docker as an Engine. What a launch does not need is imported when it is asked for."""
 
-from runner.engines.protocol import Engine
+from typing import TYPE_CHECKING
+
+from runner.engines.docker.builder import DockerBuilder
+from runner.engines.docker.connection import connect
+from runner.engines.docker.containers import DockerContainers
+from runner.model.builder import Builder
+from runner.model.host import EngineFacts
+
+if TYPE_CHECKING:
+    from runner.engines.images import Leftovers, Services, Transfer
 
 
-def open_engine() -> Engine:
-    from runner.engines.docker.client import DockerEngine
-    from runner.engines.docker.connection import connect
+class DockerEngine(DockerContainers, frozen=True):
+    @property
+    def facts(self) -> EngineFacts:
+        return self.connection.facts
 
+    @property
+    def builder(self) -> Builder:
+        return DockerBuilder(self.connection)
+
+    def prepare(self, image_id: str) -> None:
+        """It runs the images that it holds as they are."""
+
+    def transfer(self) -> "Transfer":
+        from runner.engines.docker.transfer import DockerTransfer
+
+        return DockerTransfer(self.connection)
+
+    def leftovers(self) -> "Leftovers":
+        from runner.engines.docker.garbage import Leftovers
+
+        return Leftovers(self.connection.api)
+
+    def services(self) -> "Services":
+        from runner.engines.docker.services import DockerServices
+
+        return DockerServices(self.connection)
+
+
+def open_engine() -> DockerEngine:
     return DockerEngine(connect())
-
-
-def presumed_facts() -> None:
-    return None

@@ -1,6 +1,5 @@
 """Podman as an Engine."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,15 +7,15 @@ from docker import APIClient
 from msgspec.structs import replace
 from requests import Response
 
-from runner.engines import machine
-from runner.engines.docker.client import DockerEngine
 from runner.engines.docker.connection import Connection, explained
+from runner.engines.docker.engine import DockerEngine
 from runner.engines.podman import creation, service
 from runner.engines.podman.builder import PodmanBuilder
+from runner.engines.podman.facts import presumed_facts
 from runner.engines.protocol import Launch
 from runner.errors import HostError
 from runner.model.builder import Builder
-from runner.model.host import Ability, Caller, EngineFacts, Mount
+from runner.model.host import Ability, Caller, Mount
 
 OLDEST = (4, 1)  # the first with CDI
 
@@ -53,15 +52,6 @@ def _as_docker_answers(response: Response, **_: object) -> None:
     """For a container that goes while it is looked at, Podman reports an error of its own."""
     if response.status_code == 500 and "no such container" in response.text:
         response.status_code = 404
-
-
-def presumed_facts() -> EngineFacts:
-    return replace(
-        machine.facts("podman"),
-        rootless=os.getuid() != 0,
-        cdi_dirs=("/etc/cdi", "/var/run/cdi"),
-        lacks=("device requests",),
-    )
 
 
 def rootless_lacks(host: Mapping[str, Any]) -> list[Ability]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from runner.engines import launcher, machine
 from runner.engines.hosted.process import Entrance, HostedEngine
 from runner.engines.protocol import Launch
+from runner.engines.venv.facts import presumed_facts
 from runner.engines.venv.shelf import SHELF, find_sealed
 from runner.errors import HostError
 from runner.model import layout
@@ -66,14 +67,3 @@ class VenvEngine(HostedEngine):
 def open_engine() -> VenvEngine:
     machine.require_linux("venv")
     return VenvEngine()
-
-
-def presumed_facts() -> EngineFacts:
-    return replace(
-        machine.facts("venv"),
-        scratch_dir=str(machine.scratch_root()),
-        lacks=(
-            *("mounts", "own devices", "own network", "no network", "privileged"),
-            *("memory", "cpus", "shm"),
-        ),
-    )

@@ -1,8 +1,9 @@
 """What building an image would read of this host, for the grants."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import field
 
 from runner.environment.inputs import MAX_TOTAL, Inputs
 from runner.environment.packages.requirement_lines import ARCHIVES
@@ -11,7 +12,6 @@ from runner.environment.stacks.stack import load_stack
 from runner.model.image import ImageRequest
 
 
-@dataclass
 class _Noted(Inputs):
     places: dict[Path, str] = field(default_factory=dict)
 

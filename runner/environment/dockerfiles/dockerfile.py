@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import Struct
@@ -27,11 +26,10 @@ class _Instruction(Struct, frozen=True):
     heredoc: bool
 
 
-@dataclass
-class Needs:
-    bases: list[Base] = field(default_factory=list)
-    sources: dict[str, str] = field(default_factory=dict)  # pattern -> place
-    declared: dict[str, bool] = field(default_factory=dict)  # ARG -> whether it has a default
+class Needs(Struct):
+    bases: list[Base] = []
+    sources: dict[str, str] = {}  # pattern -> place
+    declared: dict[str, bool] = {}  # ARG -> whether it has a default
     buildkit: str = ""
 
 

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
+
+from msgspec import Struct
 
 from runner.environment.inputs import Inputs
 from runner.environment.packages.metadata import FILES, Metadata, read_metadata
@@ -25,21 +26,20 @@ from runner.model.builder import SCRATCH
 MAX_NESTING = 16
 
 
-@dataclass
-class Gathered:
+class Gathered(Struct):
     source: Path
     inputs: Inputs
     secrets: tuple[str, ...] = ()  # the variables that addresses may use
-    pip: list[str] = field(default_factory=list)
-    constraints: list[str] = field(default_factory=list)
-    options: list[str] = field(default_factory=list)
-    files: dict[str, bytes] = field(default_factory=dict)
-    conda: list[str] = field(default_factory=list)
-    channels: list[str] = field(default_factory=list)
-    python: list[str] = field(default_factory=list)  # specifiers that the files ask for
-    variables: dict[str, str] = field(default_factory=dict)
-    projects: dict[Path, Project] = field(default_factory=dict)
-    _seen: set[object] = field(default_factory=set)
+    pip: list[str] = []
+    constraints: list[str] = []
+    options: list[str] = []
+    files: dict[str, bytes] = {}
+    conda: list[str] = []
+    channels: list[str] = []
+    python: list[str] = []  # specifiers that the files ask for
+    variables: dict[str, str] = {}
+    projects: dict[Path, Project] = {}
+    _seen: set[object] = set()
     _depth: int = 0
 
     def packages(self) -> Packages:

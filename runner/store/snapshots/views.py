@@ -1,7 +1,6 @@
 """Which paths are tracked and which ignored: git's word, or else that of the .gitignore files."""
 
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec import Struct
@@ -32,11 +31,10 @@ class GitView(Struct, frozen=True):
         return path not in self.unignored
 
 
-@dataclass(frozen=True)
-class PlainView:
+class PlainView(Struct, frozen=True):
     ignore_files: tuple[tuple[str, Patterns], ...] = ()  # by prefix, the deepest first
-    tracked: frozenset[str] = field(default=frozenset(), init=False)
-    submodules: frozenset[str] = field(default=frozenset(), init=False)
+    tracked: frozenset[str] = frozenset()
+    submodules: frozenset[str] = frozenset()
 
     def reading(self, ignore_file: Path, prefix: str) -> "PlainView":
         text = os.fsdecode(ignore_file.read_bytes()).removeprefix("\ufeff")

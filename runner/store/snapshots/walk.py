@@ -3,7 +3,6 @@
 import os
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from stat import S_ISLNK, S_ISREG
@@ -21,18 +20,17 @@ from runner.store.snapshots.views import GitView, PlainView, View
 _PEEK = 64  # entries looked at in an ignored folder, to tell whether a job could miss it
 
 
-@dataclass
-class Found:
+class Found(Struct):
     """What the walk has found. Paths are relative to the source."""
 
-    files: dict[str, os.stat_result] = field(default_factory=dict)  # links too
-    empty_folders: list[str] = field(default_factory=list)
-    untracked: set[str] = field(default_factory=set)
-    included: set[str] = field(default_factory=set)  # ignored, but asked for
-    left_out: list[str] = field(default_factory=list)
+    files: dict[str, os.stat_result] = {}  # links too
+    empty_folders: list[str] = []
+    untracked: set[str] = set()
+    included: set[str] = set()  # ignored, but asked for
+    left_out: list[str] = []
     commit: str | None = None
-    changed: list[str] = field(default_factory=list)
-    warnings: list[tuple[str, str]] = field(default_factory=list)  # (kind, what it is about)
+    changed: list[str] = []
+    warnings: list[tuple[str, str]] = []  # (kind, what it is about)
 
     def unreadable(self, path: str, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):  # deleted since it was listed

@@ -2,7 +2,6 @@
 
 import os
 import signal
-from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
@@ -92,7 +91,6 @@ def _fingerprint_written(record: Record) -> None:
     fingerprinted(replace(record, data=tuple(each for each in record.data if each.writable)))
 
 
-@dataclass
 class BatchSupervisor(Supervisor):
     is_late: bool = False
 

@@ -4,8 +4,8 @@ import json
 import signal
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from runner.engines import launcher
@@ -29,8 +29,7 @@ def files_of(run: str, task: str, node: int) -> TaskFiles:
     return replace(whole, control=whole.control / f"node{node}", part=f".node{node}")
 
 
-@dataclass
-class Part:
+class Part(Struct):
     run: str
     task: str
     node: int

@@ -4,8 +4,9 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Self
+
+from msgspec import Struct
 
 from runner import home
 from runner.engines import launcher
@@ -31,8 +32,7 @@ class NodeLost(HostError):
     pass
 
 
-@dataclass
-class Spread:
+class Spread(Struct):
     """To the supervisor, all the nodes' containers are one."""
 
     run: str

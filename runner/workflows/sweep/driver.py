@@ -8,8 +8,9 @@ import traceback
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from types import FrameType
+
+from msgspec import Struct, field
 
 from runner import console
 from runner.errors import HostError, RunnerError
@@ -48,11 +49,10 @@ def spawn(sweep: Sweep) -> None:
         ready.read()
 
 
-@dataclass
-class Driver:
+class Driver(Struct):
     sweep: Sweep
-    active: dict[str, Point] = field(default_factory=dict)
-    queued: set[str] = field(default_factory=set)
+    active: dict[str, Point] = {}
+    queued: set[str] = set()
     ended: Counter[str] = field(default_factory=Counter)
     stop: int | None = None
     began: float = field(default_factory=time.monotonic)

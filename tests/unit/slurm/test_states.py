@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from runner.engines import load
+from runner.engines import presumed_facts
 from runner.model.image import Image
 from runner.model.record import Pending
 from runner.model.slurm import Placement, Submission
@@ -40,7 +40,7 @@ def answers(tmp_path, monkeypatch):
 def run(project):
     """A run that job 7 had begun."""
     job = load_job(project.write("job.toml", 'stack = "python"\nrun = "x"'), Invocation())
-    facts = load("apptainer").presumed_facts()
+    facts = presumed_facts("apptainer")
     draft, _ = draft_from_checkout(job, facts, Placement())
     record = first_record(draft, snapshots.take(draft.plan.code), [Image("i", "t")], facts, None)
     record = record.with_task(replace(record.current_task, attempts=1))

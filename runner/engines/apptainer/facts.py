@@ -1,0 +1,12 @@
+from msgspec.structs import replace
+
+from runner.engines import machine
+from runner.model.host import EngineFacts
+
+
+def presumed_facts() -> EngineFacts:
+    return replace(
+        machine.facts("apptainer"),
+        scratch_dir=str(machine.scratch_root()),
+        lacks=("own devices", "own network", "privileged", "memory", "cpus", "shm"),
+    )

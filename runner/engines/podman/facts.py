@@ -1,0 +1,15 @@
+import os
+
+from msgspec.structs import replace
+
+from runner.engines import machine
+from runner.model.host import EngineFacts
+
+
+def presumed_facts() -> EngineFacts:
+    return replace(
+        machine.facts("podman"),
+        rootless=os.getuid() != 0,
+        cdi_dirs=("/etc/cdi", "/var/run/cdi"),
+        lacks=("device requests",),
+    )

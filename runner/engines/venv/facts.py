@@ -1,0 +1,15 @@
+from msgspec.structs import replace
+
+from runner.engines import machine
+from runner.model.host import EngineFacts
+
+
+def presumed_facts() -> EngineFacts:
+    return replace(
+        machine.facts("venv"),
+        scratch_dir=str(machine.scratch_root()),
+        lacks=(
+            *("mounts", "own devices", "own network", "no network", "privileged"),
+            *("memory", "cpus", "shm"),
+        ),
+    )
