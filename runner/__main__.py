@@ -12,6 +12,7 @@ from types import FrameType
 
 def main() -> None:
     gc.set_threshold(200_000)  # a command's objects are mostly its modules', which stay anyway
+    _fill_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # a file's name may not be UTF-8
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -28,6 +29,13 @@ def main() -> None:
         raise
 
 
+def _fill_closed_streams() -> None:
+    """Else a lock or a socket could get a stream's number, and be closed where that is replaced."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 def _unwind(number: int, _frame: FrameType | None) -> None:
     """Leave through every `finally`, so that nothing half-made stays behind."""
     sys.exit(128 + number)
@@ -41,6 +49,10 @@ def _skip_teardown(status: list[int]) -> None:
                 stream.flush()
             os._exit(status[0])
 
+
+# CPython maps a new block of stack for each call that crosses the end of one, and unmaps it on
+# return, which can add half to the time of a deep import. So large a frame gets a block with room.
+main.__code__ = main.__code__.replace(co_stacksize=2**15)
 
 if __name__ == "__main__":
     main()

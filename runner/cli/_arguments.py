@@ -133,7 +133,7 @@ def job_arguments(command: Callable[..., None]) -> Callable[..., None]:
         source: Path | None,
         **rest: object,
     ) -> None:
-        from runner.spec import Invocation
+        from runner.model.invocation import Invocation
 
         args = click.get_current_context().meta[__name__]
         command(call=Invocation(*assignments(words), profiles, args, cpu, source), **rest)

@@ -44,9 +44,12 @@ def up(
 
     The words after -- go to the task's command.
     """
+    from runner.workflows.engines import open_ahead, presumed_facts
+
+    if not (dry_run or on):
+        open_ahead(engine)  # before the other imports, which it overlaps
     from msgspec.structs import replace
 
-    from runner.workflows.engines import open_ahead, presumed_facts
     from runner.workflows.jobs import load_job
 
     job = load_job(spec, replace(call, skip_needed=bool(from_run)), locked, offline=dry_run)
@@ -66,8 +69,6 @@ def up(
         lines = [as_json(plan.as_data(draft, *script))] if json else plan.as_text(draft, *script)
         click.echo("\n".join(lines))
         return
-    if not on:
-        open_ahead(engine)
     from runner.cli.views.attending import see_through
     from runner.workflows.up import up as start
 

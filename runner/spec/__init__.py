@@ -1,5 +1,6 @@
 """From a spec file and a command line to a Job."""
 
-from runner.spec.jobs import Invocation, Spec
+from runner.model.invocation import Invocation
+from runner.spec.jobs import Spec
 
 __all__ = ["Invocation", "Spec"]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runner.errors import UsageError, nearest
+from runner.model.invocation import Invocation
 from runner.model.job import GitSource, Job
 from runner.model.snapshot import SnapshotRules
 from runner.model.template import Slot, shown
@@ -24,18 +25,6 @@ DEFAULT_TASK = "default"
 _GIT_ADDRESS = re.compile(
     r"(?:git\+)?(?P<url>(?:\w+://[^/]*/|[\w.-]+@[\w.-]+:)[^@#]+)(?:[@#](?P<rev>.+))?"
 )
-
-
-class Invocation(Struct, frozen=True):
-    """What the command line adds to a spec."""
-
-    task: str | None = None
-    params: Mapping[str, str] = {}
-    profiles: tuple[str, ...] = ()
-    args: tuple[str, ...] = ()
-    cpu: bool = False
-    source: Path | None = None
-    skip_needed: bool = False
 
 
 class Spec(Struct, frozen=True):

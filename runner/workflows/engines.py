@@ -1,7 +1,7 @@
 """Choose an engine, and open it. Nothing ever falls back to another."""
 
 import os
-import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from runner import engines
@@ -9,12 +9,10 @@ from runner.errors import UsageError, nearest
 from runner.site import load_site, site_file
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future
-
     from runner.engines.protocol import Engine
     from runner.model.host import EngineFacts
 
-_opening: "dict[str, Future[Engine]]" = {}
+_opening: dict[str, Callable[[], "Engine"]] = {}
 
 
 def engine_name(asked: str | None = None) -> str:
@@ -29,23 +27,15 @@ def engine_name(asked: str | None = None) -> str:
 
 def open_engine(asked: str | None = None) -> "Engine":
     name = engine_name(asked)
-    return _opening.pop(name).result() if name in _opening else engines.load(name).open_engine()
+    return _opening.pop(name)() if name in _opening else engines.load(name).open_engine()
 
 
 def open_ahead(asked: str | None = None) -> None:
-    """The engine answers while the caller goes on, and the next `open_engine` gets the result."""
-    from concurrent.futures import Future
+    """Start on what the next `open_engine` would wait for."""
+    if (name := engine_name(asked)) in engines.WITH_SDK:
+        from runner.engines.envoy import send_ahead
 
-    def open_it() -> None:
-        try:
-            opened.set_result(module.open_engine())
-        except Exception as error:
-            opened.set_exception(error)
-
-    module = engines.load(name := engine_name(asked))
-    opened = _opening[name] = Future()
-    # An executor would hold up Ctrl-C until a silent engine had timed out.
-    threading.Thread(target=open_it, daemon=True).start()
+        _opening[name] = send_ahead(name)
 
 
 def presumed_facts(asked: str | None = None) -> "EngineFacts | None":

@@ -41,7 +41,7 @@ def until_ended(folder: RunFolder, relay: Relay | None = None) -> Record:
             continue
         if time.monotonic() > hurry_until:
             released.wait(POLL)
-        elif not released.wait(POLL / 10) and (record := folder.load_if_succeeded()):
+        elif not released.wait(POLL / 5) and (record := folder.load_if_succeeded()):
             relay.drain()
             return record  # its supervisor is still having the container removed
     released.wait()
