@@ -12,7 +12,7 @@ from runner.model.builder import PREFIX, DockerBuild
 from runner.model.image import Environment, LockUse
 
 CONDA_PREFIX = PREFIX / "python"
-REVISION = 2  # raise it when the same contents would now give a different image
+REVISION = 3  # raise it when the same contents would now give a different image
 _NOT_HASHED = ("needs_buildkit",)  # it holds a path of this host
 
 

@@ -83,6 +83,10 @@ class Builder(Protocol):
     def on_host(self) -> bool:
         """It has no bases. A workshop is given the id to make, and only PREFIX is kept of it."""
 
+    @property
+    def has_layers(self) -> bool:
+        """Without them, each workshop is a whole copy of its image."""
+
     def find(self, name: str) -> StoredImage | None: ...
 
     def pull(self, name: str, report: Report) -> None: ...

@@ -105,6 +105,10 @@ class _WithShelf(Struct, frozen=True, dict=True):
     engine: ApptainerEngine
     on_host = False
 
+    @property
+    def has_layers(self) -> bool:
+        return self._inner.has_layers
+
     @cached_property
     def _inner(self) -> Builder:
         if self.engine.maker:

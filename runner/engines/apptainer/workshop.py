@@ -65,7 +65,7 @@ class SifWorkshop(Struct, frozen=True):
 
 
 class SifBuilder(Struct, frozen=True):
-    on_host = False
+    on_host = has_layers = False
     _added_env: dict[str, dict[str, str]] = {}  # by the base's id
 
     def find(self, name: str) -> StoredImage | None:

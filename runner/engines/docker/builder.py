@@ -26,7 +26,7 @@ _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 class DockerBuilder(Struct, frozen=True):
     connection: Connection
-    on_host = False
+    on_host, has_layers = False, True
 
     def find(self, name: str) -> StoredImage | None:
         with explained(f"look up the image {name}"):

@@ -26,7 +26,7 @@ def _no_images(*_: object, **__: object) -> NoReturn:
 
 
 class VenvBuilder:
-    on_host = True
+    on_host, has_layers = True, False
     pull = push = tag = build = remove = staticmethod(_no_images)
 
     def find(self, name: str) -> StoredImage | None:

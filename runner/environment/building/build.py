@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from runner.environment import origins
 from runner.environment.building.layers.stacking import parent_for, stack_packages
-from runner.environment.building.packages.installer import Installer, framework_of
-from runner.environment.building.packages.resolve import resolve_pip
+from runner.environment.building.packages.ahead import downloading_ahead
+from runner.environment.building.packages.installer import Installer
+from runner.environment.building.packages.resolve import asked_for, resolve_pip
 from runner.environment.building.progress import Progress
 from runner.environment.building.system.assembly import System, obtain_system
 from runner.environment.building.system.bases import obtain_bases
@@ -50,7 +51,9 @@ def open_works(recipe: Recipe, site: Site, builder: Builder, log: Path) -> Itera
         yield Works(recipe.contents, site, builder, progress, secrets, recipe.lock.path, cleanup)
 
 
-def choose_pins(works: Works, old: Pins | None, refresh: bool = False) -> Pins:
+def choose_pins(
+    works: Works, old: Pins | None, refresh: bool = False, will_build: bool = False
+) -> Pins:
     """Keeps what it can of `old`. `refresh` asks registries and indexes again."""
     if works.builder.on_host:
         return virtual.choose_pins(works, old, refresh)
@@ -60,11 +63,12 @@ def choose_pins(works: Works, old: Pins | None, refresh: bool = False) -> Pins:
     same_system = bool(
         old and (old.system_inputs, old.bases) == (contents.system_inputs, base_pins)
     )
-    system = obtain_system(works, bases, old, exact=same_system)
+    with downloading_ahead(works, old.pip if old else ()) as begin:
+        system = obtain_system(works, bases, old, same_system, begin if will_build else None)
     pins = _pins_of(works, system, base_pins)
     if old and old.apt == pins.apt:
         pins = replace(pins, apt_date=old.apt_date)
-    if not (framework_of(works, system).pip or contents.packages.pip):
+    if not asked_for(works, system):
         return pins
     if old and not refresh and replace(old, pip=()).key() == pins.key():
         return replace(pins, pip=old.pip)
@@ -85,7 +89,8 @@ def build_image(works: Works, pins: Pins, tag: str) -> str:
     bases = obtain_bases(works, pins.bases, newest=False)
     if other := next((each for each in bases.values() if each.pin not in pins.bases), None):
         raise Drift(f"the base {other.name} is not the image that was pinned")
-    system = obtain_system(works, bases, pins, exact=True)
+    with downloading_ahead(works, pins.pip) as begin:
+        system = obtain_system(works, bases, pins, exact=True, before_apt=begin)
     found = replace(_pins_of(works, system, pins.bases), pip=pins.pip)
     if lines := moves(pins, found):
         cause = "the base or the Dockerfile gives other packages than were pinned"

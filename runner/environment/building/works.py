@@ -29,12 +29,14 @@ class Works(Struct, frozen=True):
     def bench(self, image: str) -> Bench:
         """A container of the image, which is shared until `retire`."""
         if image not in self._benches:
-            opening = self.builder.workshop(image, self.site.build_network)
-            workshop = self.cleanup.enter_context(opening)
-            bench = Bench(workshop, self.site, self.contents.architecture, self.progress)
-            bench.prepare(self.contents.packages.files)
-            self._benches[image] = bench
+            self._benches[image] = self.new_bench(image)
         return self._benches[image]
+
+    def new_bench(self, image: str) -> Bench:
+        workshop = self.cleanup.enter_context(self.builder.workshop(image, self.site.build_network))
+        bench = Bench(workshop, self.site, self.contents.architecture, self.progress)
+        bench.prepare(self.contents.packages.files)
+        return bench
 
     def rename(self, image: str, twin: str) -> None:
         """Let the container serve for another image that has the same files."""

@@ -3,10 +3,9 @@
 import sys
 
 from runner.environment.building.bench import Bench
-from runner.environment.building.packages.installer import OLDEST_FOR_UV
 from runner.environment.building.system.assembly import Facts, System
 from runner.environment.building.system.conda import install_conda, resolve_conda
-from runner.environment.building.system.probe import Python, probe
+from runner.environment.building.system.probe import OLDEST_FOR_UV, Python, probe
 from runner.environment.building.works import Works
 from runner.environment.lock.pins import CondaPin
 from runner.environment.recipe import CONDA_PREFIX

@@ -11,16 +11,14 @@ from runner.environment.building.tools import UV
 from runner.environment.building.works import Works
 from runner.environment.origins import framework_index, site_index
 from runner.environment.recipe import Framework
-from runner.environment.versions import numbers
 from runner.model.builder import CACHE, FILE_TIME, Entry, Report
-
-OLDEST_FOR_UV = (3, 8)
 
 
 class Installer(Struct, frozen=True):
     works: Works
     bench: Bench
     system: System
+    wheels_only: bool = False
 
     @property
     def python(self) -> Python:
@@ -28,7 +26,7 @@ class Installer(Struct, frozen=True):
 
     @property
     def is_uv(self) -> bool:
-        return numbers(self.python.version) >= OLDEST_FOR_UV
+        return self.python.takes_uv
 
     def run(
         self,
@@ -50,6 +48,7 @@ class Installer(Struct, frozen=True):
             argv += [f"--index-strategy=unsafe-{'first' if has_private else 'best'}-match"]
             argv += [f"--python={self.python.executable}", "--no-python-downloads"]
             argv += ["--no-config", f"--cache-dir={CACHE / 'uv'}"]
+            argv += ["--no-build"] * self.wheels_only
         else:
             # New releases often have no wheel for an old Python, and no longer compile on it.
             argv = [self.python.executable, "-B", "-m", "pip", *arguments, "--prefer-binary"]

@@ -15,6 +15,8 @@ from runner.environment.building.packages import with_pip, with_uv
 from runner.environment.building.packages.addresses import for_lock
 from runner.environment.building.packages.installer import Installer, framework_of
 from runner.environment.building.progress import summary
+from runner.environment.building.system.assembly import System
+from runner.environment.building.works import Works
 from runner.environment.lock.pins import PipPin
 from runner.environment.versions import normal_name
 from runner.errors import HostError
@@ -23,13 +25,17 @@ from runner.model.builder import Report
 _VERSION = re.compile(r"\d+(\.\d+)*((a|b|rc)\d+)?(\.post\d+)?(\.dev\d+)?(\+[a-z0-9.]+)?")
 
 
+def asked_for(works: Works, system: System) -> tuple[str, ...]:
+    return framework_of(works, system).pip + works.contents.packages.pip
+
+
 def resolve_pip(installer: Installer, old: Sequence[PipPin], refresh: bool) -> tuple[PipPin, ...]:
     contents = installer.works.contents
     framework = framework_of(installer.works, installer.system).pip
-    lines = framework + contents.packages.pip
+    lines = asked_for(installer.works, installer.system)
     earlier = {pin.name: pin for pin in old}
     with installer.works.progress.step(f"resolve {summary(lines)}") as report:
-        pins = _solve(installer, lines, earlier, refresh, report)
+        pins = solve(installer, lines, earlier, refresh, report)
         pins = {name: _settled(pin, earlier.get(name), lines) for name, pin in pins.items()}
         marked = {pin.name: pin.version for pin in old if pin.framework}
         if not framework or not contents.packages.pip:
@@ -37,11 +43,11 @@ def resolve_pip(installer: Installer, old: Sequence[PipPin], refresh: bool) -> t
         elif marked and marked.items() <= {(pin.name, pin.version) for pin in pins.values()}:
             core = set(marked)
         else:
-            core = set(_solve(installer, framework, pins, False, report))
+            core = set(solve(installer, framework, pins, False, report))
     return tuple(replace(pins[name], framework=name in core) for name in sorted(pins))
 
 
-def _solve(
+def solve(
     installer: Installer,
     lines: Sequence[str],
     earlier: Mapping[str, PipPin],
@@ -52,10 +58,10 @@ def _solve(
     held = {
         name: PipPin(name, each) for name, each in installed.items() if _VERSION.fullmatch(each)
     }
-    solve = with_uv.solve if installer.is_uv else with_pip.solve
+    ask = with_uv.solve if installer.is_uv else with_pip.solve
     own = {normal_name(project.name) for project in installer.works.contents.projects}
     pins = {}
-    for fields in solve(installer, lines, held | dict(earlier), refresh, report):
+    for fields in ask(installer, lines, held | dict(earlier), refresh, report):
         pin = _checked(fields, installer.works.secrets)
         from_index = not pin.url or pin.url.startswith("file:held/")
         if pin.name not in own and not (from_index and installed.get(pin.name) == pin.version):

@@ -14,11 +14,12 @@ import tempfile
 
 from bytecode import batches
 from installed import bytecode_path, distributions, files_of, files_under, lines_of, native
-from packing import Tree
+from packing import BUFFER, Tree
 
 TYPE_CHECKING = False  # Python 2 has no `typing`
 if TYPE_CHECKING:
     from collections.abc import Collection  # noqa: F401
+    from typing import BinaryIO  # noqa: F401
 
     Files = dict[str, dict[str, str]]  # package -> path -> hash
 
@@ -85,26 +86,29 @@ def with_bytecode(paths):  # type: (Collection[str]) -> set[str]
     return set(paths) | {bytecode_path(path) for path in paths if path.endswith(".py")}
 
 
-def compiled(sources, staged, scratch):  # type: (dict[str, str], Files, str) -> dict[str, str]
-    """The source of each file of bytecode."""
+def plan_bytecode(sources, staged, scratch):  # type: (dict[str, str], Files, str) -> dict[str, str]
+    """Writes the compiler's work. Gives the place where each file of bytecode will appear."""
     listed = set().union(*staged.values())
     groups = [staged[name] for name in sorted(staged)] + [set(sources) - listed]
     work, outputs = [], []  # type: list[list[list[str]]], list[tuple[str, str]]
     for paths in groups:
         jobs = []
         for path in sorted(paths):
-            if path.endswith(".py") and path.startswith(PACKAGES) and path in sources:
+            if path in sources and path.startswith(PACKAGES) and is_imported(path[len(PACKAGES) :]):
                 outputs.append((bytecode_path(path), "%s/%d" % (scratch, len(outputs))))
                 jobs.append([sources[path], path, outputs[-1][1]])
         work += batches(jobs)
-    if work:
-        with open(scratch + "/work", "w") as file:
-            json.dump(work, file)
-        subprocess.check_call([sys.executable, "-B", "-S", "bytecode.py", scratch + "/work"])
-    return {path: output for path, output in outputs if os.path.exists(output)}
+    with open(scratch + "/work", "w") as file:
+        file.write(json.dumps(work))
+    return dict(outputs)
 
 
-def main(scratch):  # type: (str) -> dict[str, object]
+def is_imported(path):  # type: (str) -> bool
+    """Packages' own test suites can be half of all the compiling, and no job imports them."""
+    return path.endswith(".py") and "/tests/" not in path
+
+
+def main(layer, scratch):  # type: (BinaryIO, str) -> dict[str, object]
     sources, staged = read_stages(work["stages"] + work.get("again", []))
     old_own = set(map(native, work["own_paths"]))
     kept, going, covered = {}, {}, {}  # type: Files, Files, dict[str, set[str]]
@@ -119,11 +123,13 @@ def main(scratch):  # type: (str) -> dict[str, object]
     if "again" not in work and clashing(staged, kept, going):
         return {"clashing": clashing(staged, kept, going)}
 
-    tree = Tree(work["time"], PACKAGES, map(native, work["made_folders"]))
+    bytecode = plan_bytecode(sources, staged, scratch)
+    argv = [sys.executable, "-B", "-S", "bytecode.py", scratch + "/work"]
+    compiler = subprocess.Popen(argv) if bytecode else None
+    tree = Tree(layer, work["time"], PACKAGES, map(native, work["made_folders"]))
     staying = with_bytecode(set().union(*kept.values()))
     leaving = with_bytecode(set().union(*going.values()).union(*covered.values()))
-    bytecode = compiled(sources, staged, scratch)
-    for path, source in list(sources.items()) + list(bytecode.items()):
+    for path, source in sources.items():
         tree.add_file(path, source)
     own_paths = old_own
     if OWN not in work["kept"]:
@@ -144,7 +150,13 @@ def main(scratch):  # type: (str) -> dict[str, object]
     lasting.update(name for name in files if any(map(tree.exists, files[name] - ours - old_own)))
     if set(sources) - set().union(*files.values()):  # files that no RECORD would take out again
         lasting.update(staged)
-    sha256 = tree.write(sys.argv[1])
+    tree.write_ahead(but=bytecode)
+    if compiler and compiler.wait():
+        sys.exit("Compiling the packages failed.")
+    for path, source in bytecode.items():
+        if os.path.exists(source):
+            tree.add_file(path, source)
+    sha256 = tree.finish()
     return {
         "sha256": sha256,
         "sizes": {name: sum(tree.sizes.get(path, 0) for path in files[name]) for name in files},
@@ -155,5 +167,7 @@ def main(scratch):  # type: (str) -> dict[str, object]
 
 
 scratch = tempfile.mkdtemp()
-sys.stdout.write("\nRESULT " + json.dumps(main(scratch)) + "\n")
+with open(sys.argv[1], "wb", BUFFER) as layer:
+    result = main(layer, scratch)
+sys.stdout.write("\nRESULT " + json.dumps(result) + "\n")
 shutil.rmtree(scratch)

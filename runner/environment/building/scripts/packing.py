@@ -17,7 +17,9 @@ BUFFER = 2**20
 
 
 class Tree(object):
-    def __init__(self, time, packages, made):  # type: (int, str, Iterable[str]) -> None
+    def __init__(self, file, time, packages, made):
+        # type: (BinaryIO, int, str, Iterable[str]) -> None
+        self._output, self._written = Hashing(file), set()  # type: Hashing, set[str]
         self.sizes = {}  # type: dict[str, int]
         self.made = set(made)  # folders outside `packages` that the system does not have
         self._time, self._packages = time, packages
@@ -54,7 +56,12 @@ class Tree(object):
         for folder, _, _ in os.walk(top):
             self._allow(folder, 0o005, 0o055)
 
-    def write(self, target):  # type: (str) -> str | None
+    def write_ahead(self, but):  # type: (Iterable[str]) -> None
+        """Write what was added so far. Only the paths in `but` may be added after this."""
+        files = set(self._added) - set(map(self._resolved, but))
+        self._write(set(above(files)), files)
+
+    def finish(self):  # type: () -> str | None
         """Returns the file's sha256, or None where nothing changes."""
         folders = set(above(self._added))
         removed = self._removed - set(self._added)
@@ -69,12 +76,14 @@ class Tree(object):
         for path in hidden:
             self._added["%s/.wh.%s" % os.path.split(path)] = None, b"", 0o644
         folders.update(above(hidden), above(self._modes), self._modes)
-        with open(target, "wb", BUFFER) as file:
-            output = Hashing(file)
-            for path in sorted(folders | set(self._added)):
-                (self._write_folder if path in folders else self._write_file)(output, path)
-            output.write(b"\0" * 1024)
-        return output.hash.hexdigest() if folders or self._added else None
+        self._write(folders, set(self._added))
+        self._output.write(b"\0" * 1024)
+        return self._output.hash.hexdigest() if self._written else None
+
+    def _write(self, folders, files):  # type: (set[str], set[str]) -> None
+        for path in sorted((folders | files) - self._written):
+            (self._write_folder if path in folders else self._write_file)(self._output, path)
+        self._written |= folders | files
 
     def _write_folder(self, output, path):  # type: (Hashing, str) -> None
         member = self._member(path, tarfile.DIRTYPE, 0o755)

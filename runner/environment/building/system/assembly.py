@@ -1,6 +1,6 @@
 """Find or build the system image, which every list of Python packages on it shares."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 
 import msgspec
@@ -38,8 +38,15 @@ class System(Struct, frozen=True):
     facts: Facts
 
 
+Watcher = Callable[[System], None]
+
+
 def obtain_system(
-    works: Works, bases: Mapping[Base, HeldBase], pins: Pins | None, exact: bool
+    works: Works,
+    bases: Mapping[Base, HeldBase],
+    pins: Pins | None,
+    exact: bool,
+    before_apt: Watcher | None,
 ) -> System:
     """Unless `exact`, the pins' apt and conda packages are only versions to prefer."""
     ids = [each.image.id for each in bases.values()]
@@ -55,7 +62,7 @@ def obtain_system(
     ground = run_dockerfile(works, bases)
     if ground.id not in ids:
         works.helpers.append(ground.id)
-    facts = _furnish(works, ground.id, pins, exact)
+    facts = _furnish(works, ground.id, pins, exact, before_apt)
     name, workshop = key(facts.apt, facts.conda), works.bench(ground.id).workshop
     tag, note = f"runner-system:{name}", msgspec.json.encode(facts).decode()
     if facts.apt or facts.conda or not (image := workshop.stack(None, tag, {}, note)):
@@ -68,7 +75,9 @@ def obtain_system(
     return System(name, image, ground.env, facts)
 
 
-def _furnish(works: Works, ground: str, pins: Pins | None, exact: bool) -> Facts:
+def _furnish(
+    works: Works, ground: str, pins: Pins | None, exact: bool, before_apt: Watcher | None
+) -> Facts:
     contents, bench = works.contents, works.bench(ground)
     wanted = contents.python
     names = ["python", "python3", "python2"]
@@ -85,6 +94,9 @@ def _furnish(works: Works, ground: str, pins: Pins | None, exact: bool) -> Facts
 
     apt, date, conda = (pins.apt, pins.apt_date, pins.conda) if pins else ((), None, ())
     asked = tuple(dict.fromkeys((() if has_framework else contents.framework.apt) + contents.apt))
+    if asked and python and before_apt:
+        so_far = Facts(python, is_default, has_framework, held_apt, (), None, ())
+        before_apt(System("", ground, {}, so_far))
     if asked:
         with works.progress.step(f"apt-get install {summary(asked)}") as report:
             if not exact:

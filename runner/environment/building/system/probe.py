@@ -5,8 +5,9 @@ import json
 from msgspec import Struct
 
 from runner.environment.building.bench import Bench
-from runner.environment.versions import normal_name
+from runner.environment.versions import normal_name, numbers
 
+OLDEST_FOR_UV = (3, 8)
 _PROBE = """
 for name; do "$name" -B probe.py 2>/dev/null; done
 dpkg-query -W -f 'DEB ${db:Status-Abbrev}${binary:Package}=${Version}\\n' 2>/dev/null
@@ -21,6 +22,10 @@ class Python(Struct, frozen=True):
     user_site: str | None  # where the base's user has packages of their own
     path: list[str]
     installed: dict[str, str]
+
+    @property
+    def takes_uv(self) -> bool:
+        return numbers(self.version) >= OLDEST_FOR_UV
 
     def is_version(self, wanted: str) -> bool:
         return f"{self.version}.".startswith(f"{wanted}.")

@@ -1,0 +1,40 @@
+"""Download wheels while apt is still at work. It only fills the cache, so it may fail."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
+
+from runner.environment.building.packages.installer import Installer
+from runner.environment.building.packages.resolve import asked_for, solve
+from runner.environment.building.packages.staging import stage
+from runner.environment.building.system.assembly import System, Watcher
+from runner.environment.building.works import Works
+from runner.environment.lock.pins import PipPin
+
+
+@contextmanager
+def downloading_ahead(works: Works, pins: Sequence[PipPin]) -> Iterator[Watcher]:
+    """Without pins it guesses them. Leaving the block waits for the downloads."""
+    said = SimpleQueue[str | None]()
+    has_begun = False
+
+    def download(installer: Installer, lines: Sequence[str]) -> None:
+        with suppress(Exception):  # the real install meets the same fault, and explains it
+            likely = pins or solve(installer, lines, {}, False, said.put).values()
+            stage(installer, [pin for pin in likely if not (pin.sdist or pin.url)], said.put)
+        said.put(None)
+
+    def begin(system: System) -> None:
+        nonlocal has_begun
+        lines = asked_for(works, system)
+        if has_begun := bool(lines and system.facts.python.takes_uv and works.builder.has_layers):
+            # A source build could miss a library that apt is about to bring, and be cached so.
+            installer = Installer(works, works.new_bench(system.image), system, wheels_only=True)
+            threading.Thread(target=download, args=(installer, lines), daemon=True).start()
+
+    yield begin
+    if has_begun:
+        with works.progress.step("download the Python packages") as report:
+            for line in iter(said.get, None):
+                report(line)
