@@ -38,6 +38,8 @@ class Index:
     files: dict = field(default_factory=dict)
     login: str | None = None
     gives_hashes: bool = True
+    caching: str = "no-store"  # of the wheels
+    downloads: list = field(default_factory=list)
 
     def release(self, *arguments, **options):
         name, content = wheel(*arguments, **options)
@@ -50,7 +52,8 @@ class Index:
             return 401, {"WWW-Authenticate": "Basic"}, b""
         name = request.path.rstrip("/").rpartition("/")[2]
         if name in self.files:
-            return 200, {"Cache-Control": "no-store"}, self.files[name]
+            self.downloads.append(name)
+            return 200, {"Cache-Control": self.caching}, self.files[name]
         if content := self.files.get(name.removesuffix(".metadata")):
             info = "-".join(name.split("-")[:2])
             metadata = zipfile.ZipFile(io.BytesIO(content)).read(f"{info}.dist-info/METADATA")

@@ -39,7 +39,7 @@ def obtain(recipe: Recipe, site: Site, builder: Builder) -> Image:
                     raise UsageError(drift.cause, fix.lstrip(), str(recipe.lock.path)) from None
                 console.warn(f"{drift.cause}, so the lock follows")
         old = earlier_pins(recipe, site)
-        recipe = with_pins(recipe, pins := choose_pins(works, old, will_build=True))
+        recipe = with_pins(recipe, pins := choose_pins(works, old, for_a_job=True))
         image = _from_pins(recipe, works)
         keep_pins(recipe, old, pins)
         return image

@@ -52,7 +52,7 @@ def open_works(recipe: Recipe, site: Site, builder: Builder, log: Path) -> Itera
 
 
 def choose_pins(
-    works: Works, old: Pins | None, refresh: bool = False, will_build: bool = False
+    works: Works, old: Pins | None, refresh: bool = False, for_a_job: bool = False
 ) -> Pins:
     """Keeps what it can of `old`. `refresh` asks registries and indexes again."""
     if works.builder.on_host:
@@ -64,7 +64,7 @@ def choose_pins(
         old and (old.system_inputs, old.bases) == (contents.system_inputs, base_pins)
     )
     with downloading_ahead(works, old.pip if old else ()) as begin:
-        system = obtain_system(works, bases, old, same_system, begin if will_build else None)
+        system = obtain_system(works, bases, old, same_system, begin, for_a_job)
     pins = _pins_of(works, system, base_pins)
     if old and old.apt == pins.apt:
         pins = replace(pins, apt_date=old.apt_date)

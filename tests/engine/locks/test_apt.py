@@ -1,18 +1,22 @@
 """apt pins, against a mirror and a snapshot archive that the test serves."""
 
 import hashlib
+import os
 import subprocess
+import time
+import tomllib
 
 import pytest
 
+from runner.environment.building.system import recent
 from runner.errors import HostError
 from tests.web import serving
 
 
 @pytest.fixture
-def archives(lab, site, tmp_path, monkeypatch):
-    """The NAME=VERSION that `mirror` and `snapshots` each offer."""
-    offers = {"mirror": [], "snapshots": []}
+def archives(lab, site, tmp_path, monkeypatch, eventually):
+    """The NAME=VERSION that `mirror` and `snapshots` each offer, and what their answers await."""
+    offers = {"mirror": [], "snapshots": [], "held until": lambda: True}
 
     def describe(pin):
         name, version = pin.split("=")
@@ -27,6 +31,7 @@ def archives(lab, site, tmp_path, monkeypatch):
         return f"{control}Filename: {file.name}\nSize: {file.stat().st_size}\nSHA256: {sha256}\n\n"
 
     def answer(request):
+        eventually(offers["held until"], seconds=25)
         _, archive, *_, name = request.path.split("/")
         if name == "Packages":
             return 200, {}, "".join(map(describe, offers[archive])).encode()
@@ -61,3 +66,39 @@ def test_apt_pins_hold_then_come_from_the_snapshots_then_are_named(lab, archives
     with pytest.raises(HostError, match="the pinned low=1 can no longer be had") as caught:
         installed("top", "side")
     assert "--upgrade low" in caught.value.fix
+
+
+def test_a_new_spec_starts_from_todays_system_but_lock_asks_again(lab, archives, cli, runner_home):
+    def first_pins(build=True):
+        lab.lock.unlink(missing_ok=True)
+        spec = lab.write(more='image.apt = ["low"]')
+        cli("up" if build else "lock", spec)
+        return tomllib.loads(lab.lock.read_text())["image"][0]["apt"]
+
+    archives["mirror"] += ["low=1"]
+    assert first_pins() == ["low=1"]
+    archives["mirror"] += ["low=2"]
+    assert first_pins() == ["low=1"]
+    assert first_pins(build=False) == first_pins() == ["low=2"]
+    archives["mirror"] += ["low=3"]
+    (memo,) = (runner_home / "cache/systems").iterdir()
+    os.utime(memo, (0, time.time() - recent.LASTS))
+    assert first_pins() == ["low=3"]
+
+
+def test_wheels_come_once_while_apt_is_at_work_but_not_for_a_lock(lab, archives, index, cli):
+    name = f"wheel{os.urandom(4).hex()}"  # the engine's download cache outlives a test
+    wheel, index.caching = index.release(name, "1"), "max-age=600"
+    archives["mirror"] += ["low=1"]
+    spec = lab.write(name, more='image.apt = ["low"]', run=f"python -c 'import {name}'")
+    cli("lock", spec)
+    assert not index.downloads
+
+    for has_lock in (True, False):
+        lab.forget()
+        if not has_lock:
+            lab.lock.unlink()
+            wheel = index.release(name, "2")
+        archives["held until"] = lambda wheel=wheel: wheel in index.downloads
+        cli("up", spec)
+        assert index.downloads.count(wheel) == 1

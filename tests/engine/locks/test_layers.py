@@ -44,6 +44,19 @@ def test_a_change_adds_a_small_layer_and_gives_the_files_of_a_cold_build(lab, re
     assert len(lab.layers(assert_as_cold(lab, second, pip))) == depth
 
 
+def test_modules_are_compiled_but_not_test_suites(lab, index):
+    files = {"some/tests/test_it.py": "", "some/testing/tools.py": "", "some/broken/it.py": "("}
+    index.release("some", "1", files | {"some/__pycache__/__init__.cpython-311.pyc": "stale"})
+    image = lab.build("some")
+    listing = "cd /usr/local/lib/python3*/dist-packages; find some -path '*__pycache__*' | sort"
+    assert lab.output(image, listing).split() == [
+        *("some/__pycache__", "some/__pycache__/__init__.cpython-311.pyc"),
+        *("some/testing/__pycache__", "some/testing/__pycache__/tools.cpython-311.pyc"),
+    ]
+    said = lab.output(image, "python -v -c 'import some, some.tests.test_it' 2>&1")
+    assert "some/__pycache__/__init__.cpython-311.pyc matches" in said
+
+
 def test_an_engine_that_takes_no_lone_layer_gets_the_same_files(lab, releases, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(DockerWorkshop, "stack", lambda *_: None)

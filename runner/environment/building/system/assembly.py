@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from runner import console
 from runner.environment.building.progress import summary
+from runner.environment.building.system import recent
 from runner.environment.building.system.apt import install_apt, resolve_apt
 from runner.environment.building.system.bases import HeldBase
 from runner.environment.building.system.conda import install_conda, resolve_conda
@@ -46,15 +47,20 @@ def obtain_system(
     bases: Mapping[Base, HeldBase],
     pins: Pins | None,
     exact: bool,
-    before_apt: Watcher | None,
+    before_apt: Watcher,
+    for_a_job: bool = True,
 ) -> System:
-    """Unless `exact`, the pins' apt and conda packages are only versions to prefer."""
+    """Unless `exact`, the pins' apt and conda packages are only versions to prefer.
+
+    It is not `for_a_job` where only the pins are wanted, as they are at this moment.
+    """
     ids = [each.image.id for each in bases.values()]
 
     def key(apt: tuple[str, ...], conda: tuple[CondaPin, ...]) -> str:
         return digest(REVISION, works.contents.system_inputs, ids, apt, conda)
 
-    name = key(pins.apt, pins.conda) if pins else key((), ())
+    inputs = key((), ())
+    name = key(pins.apt, pins.conda) if pins else (for_a_job and recent.recall(inputs)) or inputs
     if (stored := works.builder.find(f"runner-system:{name}")) and stored.note:
         works.helpers.append(stored.id)
         return System(name, stored.id, stored.env, msgspec.json.decode(stored.note, type=Facts))
@@ -62,7 +68,7 @@ def obtain_system(
     ground = run_dockerfile(works, bases)
     if ground.id not in ids:
         works.helpers.append(ground.id)
-    facts = _furnish(works, ground.id, pins, exact, before_apt)
+    facts = _furnish(works, ground.id, pins, exact, before_apt if for_a_job else None)
     name, workshop = key(facts.apt, facts.conda), works.bench(ground.id).workshop
     tag, note = f"runner-system:{name}", msgspec.json.encode(facts).decode()
     if facts.apt or facts.conda or not (image := workshop.stack(None, tag, {}, note)):
@@ -72,6 +78,8 @@ def obtain_system(
     else:
         works.rename(ground.id, image)
     works.helpers.append(image)
+    if not pins:
+        recent.remember(inputs, name)
     return System(name, image, ground.env, facts)
 
 
