@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
@@ -42,15 +43,15 @@ class Call:
     turns: tuple[tuple[int, int], ...] = field(default=(), compare=False)  # loop, and which turn
     copies: int = 1  # of `srun`
 
-    @property
+    @cached_property
     def argv(self) -> list[str]:
         return [text_of(word) for word in self.words if not vanishes(word)]
 
-    @property
+    @cached_property
     def program(self) -> str:
         return posixpath.basename(next(iter(self.argv), ""))
 
-    @property
+    @cached_property
     def stages(self) -> set[str]:
         """The programs of its pipeline."""
         return {self.program, *(after for word, after in pairwise(self.argv) if word == "|")}

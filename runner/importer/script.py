@@ -110,7 +110,8 @@ class Script:
 
     def assigns(self, name: str) -> bool:
         """Whether some branch sets a variable, without regard to what the caller gave."""
-        return bool(re.search(rf"(?m)^[^#]*(?<![\w-]){name}\+?=(?!.*\$\{{?{name}\b)", self.text))
+        assignment = rf"[^#]*(?<![\w-]){name}\+?=(?!.*\$\{{?{name}\b)"
+        return any(re.match(assignment, line) for line in self.lines if name in line)
 
     def directives(self) -> Iterator[tuple[int, str]]:
         """The `#SBATCH` lines that Slurm would read: those before the first command."""

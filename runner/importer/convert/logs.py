@@ -53,8 +53,8 @@ def with_outputs(outline: Outline, call: Call, later: list[Call]) -> Call:
     files = [(sign, file) for sign, file in call.outputs if not text_of(file).isdigit()]
     paths = [text_of(resolve(call.cwd, file)) for _, file in files]
     outline.logs |= dict.fromkeys(paths, call.line)
-    readers = [each for each in later if _stays(each) and each.argv[:3] != call.argv[:3]]
-    is_read = any(_reads(each, path) for each in readers for path in paths)
+    readers = (each for each in later if _stays(each) and each.argv[:3] != call.argv[:3])
+    is_read = bool(paths) and any(_reads(each, path) for each in readers for path in paths)
     if not is_read and not writes_files(call):
         for sign, _ in files:
             outline.note(call.line, "dropped", f"`{sign.strip('| ')}`: runner keeps the job's log")

@@ -37,6 +37,7 @@ from runner.site import load_site
 from runner.spec import Invocation, Spec
 from runner.store import snapshots
 from runner.store.snapshots import spares
+from runner.store.snapshots.manifest import load_manifest
 from runner.workflows.check import ANY_HOST
 from runner.workflows.cpu_base import find_cpu_base
 from runner.workflows.engines import open_engine
@@ -126,7 +127,7 @@ class Tracer:
         home.cache_dir().mkdir(parents=True, exist_ok=True)
         folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir=home.cache_dir())))
         snapshots.lay_out(self._code.hash, folder / "code")
-        self._stack.callback(spares.retire, (), folder / "code")
+        self._stack.callback(spares.retire, load_manifest(self._code.hash), folder / "code")
         texts = {}
         for number, case in enumerate(found):
             texts[f"{number:03}-1-script"] = cases.script_case(case.outline, source)
