@@ -68,7 +68,8 @@ class MetricReader(Struct):
             if file and (record.id, file) not in self._owned:
                 self._owned[record.id, file] = _is_own(record, file)
             if file and self._owned[record.id, file]:
-                return reading_of(written.samples(file, metric.key), self.stretches)
+                found = written.samples(file, metric.key, only_last=not self.stretches)
+                return reading_of(found, self.stretches)
         return None
 
     def _logged(self, record: Record, task: Task, name: str, pattern: str) -> Reading | None:

@@ -3,11 +3,15 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from runner.model.metric import Sample
+
 BLOCK = 2**18
+FIRST_LOOK = 2**12  # bytes at a file's end
 LONGEST_LINE = 2**22  # a longer one is passed over
 
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -40,6 +44,14 @@ def blocks(path: Path, is_growing: bool, start: int = 0) -> Iterator[list[str]]:
                 unended, is_cut = b"", True
         if not is_growing:
             yield _lines(unended)
+
+
+def last_of(path: Path, samples_from: Callable[[int], Iterable[Sample]]) -> list[Sample]:
+    """The last sample, if there is any. It reads no more of the file's end than it must."""
+    size, window = path.stat().st_size, FIRST_LOOK
+    while not (found := deque(samples_from(max(0, size - window)), 1)) and window < size:
+        window *= 16
+    return list(found)
 
 
 def _lines(data: bytes) -> list[str]:

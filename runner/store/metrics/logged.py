@@ -4,14 +4,14 @@ import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
 from runner.model.metric import Sample
-from runner.store.metrics.lines import blocks
+from runner.store.metrics.lines import blocks, last_of
 
-FIRST_LOOK = 2**12  # bytes at a log's end
 PATIENCE = 3  # seconds of CPU for one block of lines; a sound pattern takes milliseconds
 
 _NUMBER = re.compile(
@@ -23,6 +23,7 @@ _NUMBER = re.compile(
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 _INSIDE_WORD = re.compile(r"(?<=\w)\w")
+_AFTER_WORD = re.compile(f"(?!(?u:{_INSIDE_WORD.pattern})){_NUMBER.pattern}", _NUMBER.flags)
 
 
 class TooSlow(Exception):
@@ -40,35 +41,27 @@ def samples(log: Path, pattern: str, is_growing: bool, start: int = 0) -> Iterat
                 m for line in filter(compiled.search, lines) for m in compiled.finditer(line)
             ]
         for match in matches:
-            if (number := _value(match, value)) is not None:
-                yield Sample(_number_in(match[step] or "") if step else None, number)
+            number = _number_in(match[value]) if value else _number_after(match)
+            if number is not None:
+                yield Sample(_number_in(match[step]) if step else None, number)
 
 
 def last_samples(log: Path, pattern: str, is_growing: bool) -> list[Sample]:
-    """The last sample, if there is any. It reads no more of the log's end than it must."""
-    size, window = log.stat().st_size, FIRST_LOOK
-    while True:
-        found = []
-        for sample in samples(log, pattern, is_growing, max(0, size - window)):
-            found = [sample]
-        if found or window >= size:
-            return found
-        window *= 16
+    return last_of(log, partial(samples, log, pattern, is_growing))
 
 
-def _number_in(text: str, start: int = 0) -> float | None:
-    match = _NUMBER.match(text, start)
+def _number_in(text: str | None) -> float | None:
+    match = _NUMBER.match(text or "")
     return float(match[1].replace(",", "")) if match else None
 
 
-def _value(match: re.Match[str], group: int | None) -> float | None:
-    if group:
-        return _number_in(match[group] or "")
-    if _INSIDE_WORD.match(match.string, match.start()):  # `loss` is not `val_loss`
+def _number_after(name: re.Match[str]) -> float | None:
+    """`loss` is neither `val_loss` nor `loss2`."""
+    line, (start, end) = name.string, name.span()
+    match = _AFTER_WORD.match(line, end)
+    if not match or _INSIDE_WORD.match(line, start):
         return None
-    if _INSIDE_WORD.match(match.string, match.end()):  # nor `loss2`
-        return None
-    return _number_in(match.string, match.end())
+    return float(match[1].replace(",", ""))
 
 
 @contextmanager

@@ -31,7 +31,9 @@ def reading_of(samples: Iterable[Sample], stretches: int) -> Reading | None:
 
 
 def _extremes(stretch: list[_Numbered]) -> list[_Numbered]:
-    finite = [each for each in stretch if math.isfinite(each[1].value)]
-    broken = islice((each for each in stretch if not math.isfinite(each[1].value)), 1)
-    ends = [pick(finite, key=lambda each: each[1].value) for pick in (min, max) if finite]
-    return [*ends, *broken]
+    values = [sample.value for _, sample in stretch]
+    finite = list(filter(math.isfinite, values))
+    ends = [stretch[values.index(pick(finite))] for pick in (min, max) if finite]
+    if len(finite) == len(values):
+        return ends
+    return [*ends, next(each for each in stretch if not math.isfinite(each[1].value))]

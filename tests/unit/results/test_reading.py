@@ -69,7 +69,7 @@ def test_blocks_cut_no_line(tmp_path_factory, printed, data):
     with pytest.MonkeyPatch.context() as patch:
         size = data.draw(st.integers(1, 40))
         patch.setattr(lines, "BLOCK", size)
-        patch.setattr(logged, "FIRST_LOOK", size)
+        patch.setattr(lines, "FIRST_LOOK", size)
         expected = [(None, number) for number, _ in printed]
         assert list(logged.samples(log, r"(\d+)", True)) == expected
         assert logged.last_samples(log, r"(\d+)", True) == expected[-1:]
@@ -105,6 +105,17 @@ def test_a_fifo_in_place_of_a_file_is_not_waited_for(tmp_path):
 )
 def test_a_key_finds_numbers_in_json_and_json_lines(file, content, key, expected):
     assert list(written.samples(file(content), key)) == expected
+    assert list(written.samples(file(content), key, only_last=True))[-1:] == expected[-1:]
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["a", "b", "step"]), st.integers(0, 9))), st.data())
+def test_the_end_of_json_lines_gives_the_last_of_all_samples(tmp_path_factory, rows, data):
+    file = tmp_path_factory.getbasetemp() / "rows.jsonl"
+    file.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    expected = [(row.get("step"), row["a"]) for row in rows if "a" in row]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lines, "FIRST_LOOK", data.draw(st.integers(1, 40)))
+        assert list(written.samples(file, "a", only_last=True)) == expected[-1:]
 
 
 def test_json_may_hold_nan_as_python_writes_it(file):
