@@ -33,6 +33,11 @@ def _fill_closed_streams() -> None:
     """Else a lock or a socket could get a stream's number, and be closed where that is replaced."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
+        setattr(
+            sys,
+            ("stdin", "stdout", "stderr")[descriptor],
+            os.fdopen(descriptor, "r+", errors="replace"),
+        )
     os.close(descriptor)
 
 
@@ -45,8 +50,8 @@ def _skip_teardown(status: list[int]) -> None:
     """Freeing each object would copy every page that is shared with a forked supervisor."""
     if status:
         with suppress(OSError):  # Python then reports it
-            for stream in filter(None, (sys.stdout, sys.stderr)):
-                stream.flush()
+            sys.stdout.flush()
+            sys.stderr.flush()
             os._exit(status[0])
 
 

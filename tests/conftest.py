@@ -71,7 +71,7 @@ class Cli:
             self.argv(arguments), capture_output=True, env=os.environ | (env or {}), **options
         )
         await_tidying()
-        assert 'runner/cli/__init__.py", line' not in str(done.stderr), done.stderr
+        assert 'runner/__main__.py", line' not in str(done.stderr), done.stderr
         assert status is None or done.returncode == status, (done.stdout, done.stderr)
         return done
 

@@ -34,7 +34,7 @@ def lacking(draft: Draft, allow: Collection[str]) -> list[UsageError]:
 def _ask(missing: list[Want], holder: str) -> None:
     if not missing:
         return
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
         raise _refusal(missing)
     console.say(f"this job wants to:\n{_listed(missing)}")
     if not click.confirm("Allow this, now and from now on?", default=False, err=True):
