@@ -31,5 +31,5 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def _folder(part: str, variable: str, default: str) -> Path:
     if home := os.environ.get("RUNNER_HOME"):
-        return Path(home).expanduser().absolute() / part
-    return Path(os.environ.get(variable) or default).expanduser().absolute() / "runner"
+        return Path(home, part).expanduser().absolute()
+    return Path(os.environ.get(variable) or default, "runner").expanduser().absolute()

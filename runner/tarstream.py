@@ -34,6 +34,18 @@ def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
 
 
 def pack(members: Iterable[Member]) -> Iterator[bytes]:
+    """Small pieces are joined, as a compressor or a socket has a cost for each."""
+    waiting, size = list[bytes](), 0
+    for piece in _pieces(members):
+        if waiting and size + len(piece) > CHUNK:
+            yield b"".join(waiting)
+            waiting, size = [], 0
+        waiting.append(piece)
+        size += len(piece)
+    yield b"".join(waiting)
+
+
+def _pieces(members: Iterable[Member]) -> Iterator[bytes]:
     for member in members:
         header = tarfile.TarInfo(member.name)
         header.type, header.size, header.linkname = _TYPES[member.kind], member.size, member.target

@@ -17,24 +17,24 @@ def ps(last: int, everything: bool, json: bool) -> None:
     from runner.cli.views.record import wall_time
     from runner.cli.views.table import table
     from runner.store.runs import as_json
-    from runner.workflows.listing import going_sweeps, recent_records
+    from runner.workflows.listing import going_sweeps, recent
 
     sweeps = going_sweeps()  # first, as that finds the points that a cluster has begun
-    records = recent_records(None if everything else last)
+    count = None if everything else last
     if json:
-        click.echo(as_json(records))
+        click.echo(as_json(recent(count, lambda record: record)))
         return
-    rows = [
-        (
+    rows = recent(
+        count,
+        lambda record: (
             record.id,
             record.status + (f" ({record.exit_code})" if record.exit_code else ""),
             wall_time(record),
             record.name,
             record.current_task.name,
             (record.reason or "").partition("\n")[0] if record.is_active else "",
-        )
-        for record in records
-    ]
+        ),
+    )
     going = [
         (sweep.id, "running", "", sweep.name, "", f"{left:,} of {len(sweep.due):,} points to go")
         for sweep, left in sweeps

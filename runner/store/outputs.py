@@ -4,28 +4,31 @@ import hashlib
 import os
 import stat
 from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from runner.model.record import Record
 from runner.model.snapshot import OutputFile
 
+LARGE = 2**18
+
 
 def listing(folder: Path) -> dict[str, str]:
     """Each file, with a mark that changes when it is written."""
     found = {}
     for parent, _, names in os.walk(folder):
-        for path in map(Path(parent).joinpath, names):
+        for path in (f"{parent}/{name}" for name in names):
             with suppress(OSError):
-                info = path.lstat()
+                info = os.lstat(path)
                 if stat.S_ISREG(info.st_mode):
-                    found[str(path)] = f"{info.st_ino} {info.st_size} {info.st_ctime_ns}"
+                    found[path] = f"{info.st_ino} {info.st_size} {info.st_ctime_ns}"
     return found
 
 
 def written_since(before: dict[str, str], folder: Path) -> list[Path]:
-    return sorted(Path(path) for path, mark in listing(folder).items() if before.get(path) != mark)
+    written = (path for path, mark in listing(folder).items() if before.get(path) != mark)
+    return list(map(Path, sorted(written, key=lambda path: path.split("/"))))
 
 
 def worktree_folder(record: Record, earlier: Collection[str]) -> Path:
@@ -51,9 +54,15 @@ def put_back(worktree: Path, tree: Path) -> None:
 
 
 def fingerprints(paths: Iterable[Path]) -> tuple[OutputFile, ...]:
+    """Only large files go to threads: on small ones, threads mostly wait for each other."""
     pool = ThreadPoolExecutor(4)
     try:
-        return tuple(filter(None, pool.map(_fingerprint, paths)))
+        found = [
+            pool.submit(_fingerprint, path) if _is_large(path) else _fingerprint(path)
+            for path in paths
+        ]
+        done = (each.result() if isinstance(each, Future) else each for each in found)
+        return tuple(filter(None, done))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -94,8 +103,14 @@ def _copy_tree(source: Path, target: Path, but: Path | None = None, move: bool =
             shutil.copy2(path, place, follow_symlinks=False)
 
 
+def _is_large(path: Path) -> bool:
+    with suppress(OSError):
+        return path.stat().st_size > LARGE
+    return False
+
+
 def _fingerprint(path: Path) -> OutputFile | None:
-    with suppress(OSError), path.open("rb") as file:
+    with suppress(OSError), path.open("rb", buffering=0) as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
         return OutputFile(path, file.tell(), digest)
     return None

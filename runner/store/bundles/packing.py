@@ -24,7 +24,8 @@ def recipes_of(record: Record) -> set[str]:
 def run_members(record: Record) -> Iterator[Member]:
     yield Member.of("record.json", as_json(record).encode())
     objects, entries = Objects(), load_manifest(record.code.hash).values()
-    stored = {entry.sha256: Path(objects.path(entry.sha256)) for entry in entries if entry.sha256}
+    stored: dict[str, Path | str]
+    stored = {entry.sha256: objects.path(entry.sha256) for entry in entries if entry.sha256}
     stored[record.code.hash] = manifest_path(record.code.hash)
     stored |= {each: listing_path(each) for each in sorted(listings_of(record))}
     stored |= {each: recipes.path(each) for each in sorted(recipes_of(record))}
@@ -35,7 +36,7 @@ def run_members(record: Record) -> Iterator[Member]:
 def output_members(record: Record) -> Iterator[Member]:
     """Only the run's own files, as the folder may be shared. The logs go with them."""
     root = record.output.resolve()
-    own = {root / file.path.relative_to(record.output) for file in record.outputs}
+    own = {str(root / file.path.relative_to(record.output)) for file in record.outputs}
     yield from tree_members("outputs", record.output, own.__contains__)
     for number, log in enumerate(record.logs):
         yield from file_member(f"logs/{number}", log) if log.is_file() else ()
@@ -43,4 +44,4 @@ def output_members(record: Record) -> Iterator[Member]:
 
 def folder_members(folders: Mapping[str, Path], but: Path) -> Iterator[Member]:
     for top, folder in folders.items():
-        yield from tree_members(top, folder, but.__ne__)
+        yield from tree_members(top, folder, str(but).__ne__)
