@@ -3,13 +3,14 @@
 import json
 import os
 import shutil
-import statistics
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.launches import UP
 from benchmarks.rig import RUNNER, Rig, peer, settled
 from benchmarks.timing import Side, quietly, race, ratio
+from tests.own_engine import own_engine
 
 PACKAGES = ("paddlepaddle", "setuptools", "numpy", "scipy", "pandas", "scikit-learn")
 CHANGES = {"add": ("tabulate==0.8.10",), "upgrade": ("tabulate==0.9.0",), "remove": ()}
@@ -70,18 +71,32 @@ def training(rig: Rig) -> None:
         peer("uv"), "pip", "install", "--compile-bytecode", f"--python={venv}", *pins, "setuptools"
     )
     clean = {"HOME": str(rig.scratch), "PATH": os.defpath}
-    sides = {"runner": (UP, None), "host venv": ((venv / "bin/python", "main.py"), clean)}
-    seen: dict[str, list[list[float]]] = {name: [] for name in sides}
-    for _ in range(rounds := rig.rounds or 5):
-        for name, (argv, env) in sides.items():
-            seen[name].append([*map(float, quietly(*argv, folder=project, env=env).split()[-2:])])
-            settled()
+    driver = quietly("docker", "info", "--format={{.Driver}}")
+    sides = {"host venv": ((venv / "bin/python", "main.py"), clean), driver: (UP, None)}
+    with ExitStack() as stack:
+        if driver != "overlay2" and not os.getuid():  # the driver that most hosts have
+            usual = os.environ | {
+                "DOCKER_HOST": stack.enter_context(own_engine([], "overlay2")).endpoint
+            }
+            copy = 'docker save "$@" | docker --host "$0" load'
+            quietly("sh", "-c", copy, usual["DOCKER_HOST"], rig.base, rig.images[-1])
+            sides["overlay2"] = UP, usual
+        seen: dict[str, list[list[float]]] = {name: [] for name in sides}
+        for turn in range(1 + (rounds := rig.rounds or 15)):
+            for name, (argv, env) in sides.items():
+                printed = quietly(*argv, folder=project, env=env).split()[-2:]
+                seen[name] += [[*map(float, printed)]] * bool(turn)
+                settled()
     print(f"\nInside the job (median of {rounds}, with the fastest and the slowest)")
     for column, work in enumerate(("import", "training step")):
-        ours, host = ([each[column] for each in seen[name]] for name in sides)
-        for name, times in zip(sides, (ours, host), strict=True):
-            Side(f"{work}: {name}", (), times=times).show()
-        ratio("runner / host venv", statistics.median(ours) / statistics.median(host), at_most=1.03)
+        host, *ours = (
+            Side(f"{work}: {name}", (), times=[each[column] for each in times])
+            for name, times in seen.items()
+        )
+        host.show()
+        for side in ours:
+            side.show()
+            ratio("runner / host venv", side.median / host.median, at_most=1.03)
 
 
 def bundles(rig: Rig) -> None:

@@ -4,15 +4,13 @@ import os
 import shutil
 import subprocess
 import textwrap
-import time
-from pathlib import Path
 
-import docker
 import pytest
 
 from runner.accelerators import vendors
 from tests.conftest import await_tidying
 from tests.engine.rigs import change_nodes
+from tests.own_engine import own_engine
 from tests.unit.accelerators.hosts import FakeHost
 
 # Says which devices it has, then stays until the file `go` appears among its outputs.
@@ -68,53 +66,11 @@ def as_root():
     return prefix
 
 
-class OwnEngine:
-    """A second dockerd that shares nothing with the machine's, and leaves its network alone."""
-
-    def __init__(self, folder, as_root, driver):
-        self.folder, self.as_root, self.driver = folder, as_root, driver
-        self.endpoint = f"unix://{folder}/socket"
-        (folder / "daemon.json").write_text("{}")
-
-    def start(self):
-        folder = self.folder
-        options = f"""
-            --host={self.endpoint} --group={os.getgid()} --config-file={folder}/daemon.json
-            --data-root={folder}/data --exec-root={folder}/exec --pidfile={folder}/pid
-            --containerd-namespace={folder.name} --containerd-plugins-namespace={folder.name}-p
-            --bridge=none --iptables=false --ip-forward=false --ip-masq=false
-            --storage-driver={self.driver}
-        """
-        # With no bridge of its own, dockerd would delete the machine's `docker0`.
-        argv = [*self.as_root, "unshare", "--net", "dockerd", *options.split()]
-        with (folder / "log").open("a") as log:
-            self.process = subprocess.Popen(argv, stdout=log, stderr=log)
-        while True:
-            assert self.process.poll() is None, (folder / "log").read_text()
-            try:
-                self.api = docker.APIClient(self.endpoint, timeout=300)
-                return
-            except docker.errors.DockerException:
-                time.sleep(0.1)
-
-    def stop(self):
-        subprocess.run([*self.as_root, "kill", (self.folder / "pid").read_text()], check=True)
-        self.process.wait()
-
-
 @pytest.fixture(scope="session")
 def started_engine(as_root, docker_api, python_base):
-    folder = Path(f"/tmp/engine-{os.urandom(4).hex()}")  # a socket's path must be short
-    folder.mkdir()
-    engine = OwnEngine(folder, as_root, docker_api.info()["Driver"])
-    engine.start()
-    try:
+    with own_engine(as_root, docker_api.info()["Driver"]) as engine:
         list(engine.api.load_image(docker_api.get_image(python_base)))
         yield engine
-    finally:
-        engine.stop()
-        subprocess.run([*as_root, "umount", "-q", folder / "exec/netns/default"])
-        subprocess.run([*as_root, "rm", "-rf", "--one-file-system", folder], check=True)
 
 
 @pytest.fixture
