@@ -63,24 +63,22 @@ def builds(rig: Rig) -> None:
 def training(rig: Rig) -> None:
     project = _project(rig, "training", (), "python main.py")
     (project / "main.py").write_text(TRAINING)
-    rig.images.append(rig.image_of(project)["tag"])
-    pins = quietly(RUNNER, "shell", project / "job.toml", "--", "pip", "freeze").splitlines()
+    rig.images.append(tag := rig.image_of(project)["tag"])
+    pins = quietly(RUNNER, "shell", project / "job.toml", "--", "pip", "freeze", "--all").split()
     venv = rig.scratch / "venv"
     quietly(peer("uv"), "venv", "--python=/usr/bin/python3", venv)  # Debian's, as in the image
-    quietly(
-        peer("uv"), "pip", "install", "--compile-bytecode", f"--python={venv}", *pins, "setuptools"
-    )
+    quietly(peer("uv"), "pip", "install", "--compile-bytecode", f"--python={venv}", *pins)
     clean = {"HOME": str(rig.scratch), "PATH": os.defpath}
     driver = quietly("docker", "info", "--format={{.Driver}}")
     sides = {"host venv": ((venv / "bin/python", "main.py"), clean), driver: (UP, None)}
     with ExitStack() as stack:
         if driver != "overlay2" and not os.getuid():  # the driver that most hosts have
-            usual = os.environ | {
-                "DOCKER_HOST": stack.enter_context(own_engine([], "overlay2")).endpoint
-            }
+            endpoint = stack.enter_context(own_engine([], "overlay2")).endpoint
             copy = 'docker save "$@" | docker --host "$0" load'
-            quietly("sh", "-c", copy, usual["DOCKER_HOST"], rig.base, rig.images[-1])
-            sides["overlay2"] = UP, usual
+            quietly("sh", "-c", copy, endpoint, rig.base, tag)
+            sides["overlay2"] = UP, (usual := os.environ | {"DOCKER_HOST": endpoint})
+            bare = ("docker", "run", "--rm", tag, "python", "-c", TRAINING)
+            sides["overlay2, docker run"] = bare, usual
         seen: dict[str, list[list[float]]] = {name: [] for name in sides}
         for turn in range(1 + (rounds := rig.rounds or 15)):
             for name, (argv, env) in sides.items():
@@ -96,7 +94,7 @@ def training(rig: Rig) -> None:
         host.show()
         for side in ours:
             side.show()
-            ratio("runner / host venv", side.median / host.median, at_most=1.03)
+            ratio("that / host venv", side.median / host.median, at_most=1.03)
 
 
 def bundles(rig: Rig) -> None:

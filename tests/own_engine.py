@@ -56,5 +56,7 @@ def own_engine(as_root, driver):
         finally:
             engine.stop()
     finally:
-        subprocess.run([*as_root, "umount", "-q", folder / "exec/netns/default"])
+        subprocess.run(
+            [*as_root, "umount", "-q", folder / "exec/netns/default"], capture_output=True
+        )
         subprocess.run([*as_root, "rm", "-rf", "--one-file-system", folder], check=True)
