@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.launches import UP
@@ -106,7 +107,9 @@ def bundles(rig: Rig) -> None:
     tag, ours, theirs = rig.image_of(project)["tag"], project / "run.zst", project / "image.gz"
     save = Side("runner save", [RUNNER, "save", "latest", "-o", ours])
     gzip = Side("docker save | gzip", ["sh", "-c", 'docker save "$0" | gzip >"$1"', tag, theirs])
-    race("Save", [save, gzip], rig.rounds or 1, warm_up=False)
+    bare = Side("docker save alone", ["sh", "-c", 'docker save "$0" >/dev/null', tag])
+    sides = [replace(side, before=lambda _: os.sync()) for side in (save, gzip, bare)]
+    race("Save", sides, rig.rounds or 3, warm_up=False)
     ratio("gzip / runner", gzip.median / save.median, at_least=4)
     ratio("runner's size / gzip's", ours.stat().st_size / theirs.stat().st_size, at_most=1)
 

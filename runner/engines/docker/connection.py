@@ -33,8 +33,10 @@ def connect() -> Connection:
     endpoint, options = _endpoint()
     _refuse_unusable(endpoint)
     with explained(f"talk to the Docker engine at {endpoint}"):
-        api = docker.APIClient(timeout=HANDSHAKE_SECONDS, **options)
-        api.trust_env = False  # the engine is local, so no proxy or .netrc applies
+        # To answer the SDK's own question for the version, the engine starts other programs.
+        with _client(".".join(map(str, OLDEST_API)), options) as greeter:
+            ping = greeter.get(f"{greeter.base_url}/_ping", timeout=HANDSHAKE_SECONDS)
+        api = _client(ping.headers.get("Api-Version", "auto"), options)
         info = api.info()
     if tuple(map(int, api.api_version.split("."))) < OLDEST_API:
         raise HostError(
@@ -43,6 +45,12 @@ def connect() -> Connection:
         )
     api.timeout = None  # type: ignore[assignment]  # a job, build or pull may be silent for hours
     return Connection(api, _facts(endpoint, info))
+
+
+def _client(version: str, options: dict[str, Any]) -> docker.APIClient:
+    api = docker.APIClient(version=version, timeout=HANDSHAKE_SECONDS, **options)
+    api.trust_env = False  # the engine is local, so no proxy or .netrc applies
+    return api
 
 
 @contextmanager
