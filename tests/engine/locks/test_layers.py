@@ -57,6 +57,18 @@ def test_modules_are_compiled_but_not_test_suites(lab, index):
     assert "some/__pycache__/__init__.cpython-311.pyc matches" in said
 
 
+@pytest.mark.parametrize("by_commit", [False, True])
+def test_a_folder_may_become_a_file_and_back(lab, releases, index, monkeypatch, by_commit):
+    for version, path in enumerate(("data/a.py", "data", "data/b.py"), 1):
+        index.release("shape", str(version), {f"shape/{path}": "text = 1"})
+    if by_commit:
+        monkeypatch.setattr(DockerWorkshop, "stack", lambda *_: None)
+    listing = "cd /usr/local/lib/python3*/dist-packages/shape; find data -type f ! -name '*.pyc'"
+    images = [lab.build("big", f"shape=={version}") for version in "123"]
+    assert [lab.output(each, listing) for each in images] == ["data/a.py", "data", "data/b.py"]
+    assert_as_cold(lab, images[-1], ("big", "shape==3"))
+
+
 def test_an_engine_that_takes_no_lone_layer_gets_the_same_files(lab, releases, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(DockerWorkshop, "stack", lambda *_: None)

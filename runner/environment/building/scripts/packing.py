@@ -71,7 +71,8 @@ class Tree(object):
             if is_ours and not left and folder not in folders:
                 removed.add(folder)
         self.made -= removed
-        hidden = [each for each in removed - folders if os.path.dirname(each) not in removed]
+        gone = removed - folders - set(self._added)  # a folder may give way to a file
+        hidden = [each for each in gone if os.path.dirname(each) not in removed]
         hidden = [each for each in hidden if os.path.dirname(each) not in self._added]
         for path in hidden:
             self._added["%s/.wh.%s" % os.path.split(path)] = None, b"", 0o644
