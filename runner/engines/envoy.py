@@ -4,18 +4,19 @@ Each call has a socket of its own, so threads, signal handlers and a forked supe
 at once. The child ends with the last process that could ask.
 """
 
-import errno
 import os
 import pickle
 import select
 import signal
 import socket
 import threading
+import traceback
 from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from runner import engines
+from runner.errors import RunnerError
 
 if TYPE_CHECKING:
     from runner.engines.protocol import Engine
@@ -74,12 +75,15 @@ def _ask(line: socket.socket, *call: object) -> object:
         with mine, theirs, mine.makefile("rb") as reply:
             socket.send_fds(line, [b"?"], [theirs.fileno()])
             mine.sendall(pickle.dumps(call))
-            select.select([mine, line], [], [])  # macOS loses a socket that is closed on its way
+            either = select.poll()
+            for each in (mine, line):
+                either.register(each, select.POLLIN)
+            either.poll()  # macOS loses a socket that is closed on its way
             theirs.close()
             result = pickle.load(reply)
     except (ConnectionError, EOFError):
         # No HostError: a supervisor would wait for the engine to come back, and not hand over.
-        raise OSError(errno.ESRCH, "the process that talks to the engine was killed") from None
+        raise ConnectionError("the process that talks to the engine was killed") from None
     if isinstance(result, Exception):
         raise result
     return result
@@ -115,6 +119,9 @@ def _answer(objects: dict[object, object], descriptor: int) -> None:
             result = found(*arguments) if callable(found) else found
             if name == "start":  # the container stays here
                 objects[id(result)], result = result, id(result)
-        except Exception as error:
-            result = error
-        caller.sendall(pickle.dumps(result))
+            reply = pickle.dumps(result)
+        except (RunnerError, OSError) as error:
+            reply = pickle.dumps(error)
+        except Exception:  # a fault of ours
+            reply = pickle.dumps(RuntimeError(traceback.format_exc()))
+        caller.sendall(reply)

@@ -34,14 +34,17 @@ def claimed(run: str) -> Iterator[Claim]:
         and not RunFolder(run).load().is_active
     ):
         claim.is_held(wait=True)  # it has only just ended
-    descriptor = claim.take()
+    descriptor, end = claim.take(), claim.end
     try:
         await_collection()
         yield claim
+    except SystemExit:  # a signal: the engine may still be making a build's container
+        end = claim.end_abandoned
+        raise
     finally:
         if not RunFolder(run).record_file.exists():
             RunFolder(run).remove()
-            claim.end()
+            end()
         os.close(descriptor)
 
 

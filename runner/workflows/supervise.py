@@ -202,7 +202,9 @@ def _ends_well_soon(container: Container, files: TaskFiles) -> bool:
     with suppress(HostError, OSError):
         if hasattr(os, "pidfd_open") and (pid := container.pid()):
             with os.fdopen(os.pidfd_open(pid)) as first_process:
-                has_ended = select.select([first_process], [], [], SHORT_JOB)[0]
+                watch = select.poll()
+                watch.register(first_process, select.POLLIN)
+                has_ended = watch.poll(SHORT_JOB * 1000)
             return bool(
                 has_ended and (outcome := launcher.outcome(files)) and not outcome.exit_code
             )

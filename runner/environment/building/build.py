@@ -63,7 +63,7 @@ def choose_pins(
     same_system = bool(
         old and (old.system_inputs, old.bases) == (contents.system_inputs, base_pins)
     )
-    with downloading_ahead(works, old.pip if old else ()) as begin:
+    with downloading_ahead(works, old.pip if old else (), exact=False) as begin:
         system = obtain_system(works, bases, old, same_system, begin, for_a_job)
     pins = _pins_of(works, system, base_pins)
     if old and old.apt == pins.apt:
@@ -89,7 +89,7 @@ def build_image(works: Works, pins: Pins, tag: str) -> str:
     bases = obtain_bases(works, pins.bases, newest=False)
     if other := next((each for each in bases.values() if each.pin not in pins.bases), None):
         raise Drift(f"the base {other.name} is not the image that was pinned")
-    with downloading_ahead(works, pins.pip) as begin:
+    with downloading_ahead(works, pins.pip, exact=True) as begin:
         system = obtain_system(works, bases, pins, exact=True, before_apt=begin)
     found = replace(_pins_of(works, system, pins.bases), pip=pins.pip)
     if lines := moves(pins, found):

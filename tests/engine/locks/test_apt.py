@@ -102,3 +102,12 @@ def test_wheels_come_once_while_apt_is_at_work_but_not_for_a_lock(lab, archives,
         archives["held until"] = lambda wheel=wheel: wheel in index.downloads
         cli("up", spec)
         assert index.downloads.count(wheel) == 1
+
+
+def test_a_wheel_that_the_spec_dropped_is_not_fetched_ahead(lab, archives, index, cli):
+    old, new = (f"wheel{os.urandom(4).hex()}" for _ in range(2))
+    wheels = [index.release(name, "1") for name in (old, new)]
+    archives["mirror"] += ["low=1", "top=1"]
+    cli("lock", lab.write(old, more='image.apt = ["low"]'))
+    cli("up", lab.write(new, more='image.apt = ["top"]'))
+    assert set(index.downloads) == set(wheels[1:])

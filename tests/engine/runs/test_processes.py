@@ -71,3 +71,12 @@ def test_a_run_needs_no_open_stream(spec, project, cli, closed):
     argv = cli.argv(["up", spec('run = "touch {out}/made"')])
     subprocess.run(["sh", "-c", f'exec "$@" {closed}', "sh", *argv], cwd=project.root, check=True)
     assert len(cli.record()["outputs"]) == 1
+
+
+def test_a_run_may_inherit_more_descriptors_than_select_takes(spec, project, cli):
+    argv = cli.argv(["up", spec('run = "true"')])
+    script = 'ulimit -Sn 2048; for n in {3..1100}; do eval "exec $n</dev/null"; done; exec "$@"'
+    done = subprocess.run(
+        ["bash", "-c", script, "bash", *argv], cwd=project.root, capture_output=True, text=True
+    )
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr

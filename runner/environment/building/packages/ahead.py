@@ -14,20 +14,26 @@ from runner.environment.lock.pins import PipPin
 
 
 @contextmanager
-def downloading_ahead(works: Works, pins: Sequence[PipPin]) -> Iterator[Watcher]:
-    """Without pins it guesses them. Leaving the block waits for the downloads."""
+def downloading_ahead(works: Works, pins: Sequence[PipPin], exact: bool) -> Iterator[Watcher]:
+    """Unless `exact`, the pins are only versions to prefer. Leaving the block waits."""
     said = SimpleQueue[str | None]()
     has_begun = False
 
+    def tell(line: str) -> None:
+        if line.lstrip().startswith(("Download", "Prepared")):
+            said.put(line)
+
     def download(installer: Installer, lines: Sequence[str]) -> None:
         with suppress(Exception):  # the real install meets the same fault, and explains it
-            likely = pins or solve(installer, lines, {}, False, said.put).values()
-            stage(installer, [pin for pin in likely if not (pin.sdist or pin.url)], said.put)
+            earlier = {pin.name: pin for pin in pins}
+            likely = pins if exact else solve(installer, lines, earlier, False, tell).values()
+            stage(installer, [pin for pin in likely if not (pin.sdist or pin.url)], tell)
         said.put(None)
 
     def begin(system: System) -> None:
         nonlocal has_begun
-        lines = asked_for(works, system)
+        may_be_pulled = works.site.team_registry and not exact  # which only the pins can tell
+        lines = () if may_be_pulled else asked_for(works, system)
         if has_begun := bool(lines and system.facts.python.takes_uv and works.builder.has_layers):
             # A source build could miss a library that apt is about to bring, and be cached so.
             installer = Installer(works, works.new_bench(system.image), system, wheels_only=True)

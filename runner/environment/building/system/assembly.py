@@ -80,6 +80,8 @@ def obtain_system(
     works.helpers.append(image)
     if not pins:
         recent.remember(inputs, name)
+    elif not for_a_job:  # an upgrade has found newer ones
+        recent.forget(inputs)
     return System(name, image, ground.env, facts)
 
 

@@ -20,5 +20,9 @@ def remember(inputs: str, system: str) -> None:
     home.write_atomically(_file(inputs), system.encode())
 
 
+def forget(inputs: str) -> None:
+    _file(inputs).unlink(missing_ok=True)
+
+
 def _file(inputs: str) -> Path:
     return home.cache_dir() / "systems" / inputs
