@@ -146,7 +146,7 @@ def _docker_build(
     stack_base = choice.settings.base
     if request.base or (stack_base and not request.dockerfile):
         offered["BASE"] = request.base or stack_base or ""
-    elif not re.search(r"(?im)^[ \t]*ARG\s+BASE=", text):
+    elif not re.search(r"(?im)^[^\S\n]*ARG\s+BASE=", text):
         offered["BASE"] = stack_base or PLAIN_BASE
     args = offered | request.args
     needs = read_dockerfile(text, path, args)

@@ -149,7 +149,7 @@ def _unreached(scenario: Scenario, outlines: list[Outline]) -> list[Note]:
 def _environment(
     scenario: Scenario, places: Places, paths: list[str], outlines: list[Outline], notes: set[Note]
 ) -> Table:
-    code = re.sub(r"(?m)^[ \t]*#(?!SBATCH).*", "", scenario.script.text)
+    code = re.sub(r"(?m)^[^\S\n]*#(?!SBATCH).*", "", scenario.script.text)
     entries = [Path(path) for path in dict.fromkeys(paths) if path.endswith(".py")]
     found = project.survey(
         Path(places.source), Path(places.start), entries, f"{code}\n{scenario.script.typed}"

@@ -22,7 +22,7 @@ _FRAMEWORKS = {"mindspore": "ascend-cann", "mindspore_lite": "ascend-cann", "pad
 _FRAMEWORKS |= {"tensorflow": "tensorflow-tpu", "torch": "pytorch-gpu"}
 _LISTS = ("requirements.txt", "environment.yml", "environment.yaml", "pyproject.toml", "setup.py")
 _IMPORT = re.compile(r"(?m)^(?:import ([\w., ]+)|from (\w+))")
-_PYTHON_2 = re.compile(r"(?m)^[ \t]*print [\"'\w]|^import cPickle|\bxrange\(")
+_PYTHON_2 = re.compile(r"(?m)^[^\S\n]*print [\"'\w]|^import cPickle|\bxrange\(")
 # Modules whose package is beyond doubt. Any other name on PyPI may be a stranger's.
 _PACKAGES = {
     name: name
@@ -157,7 +157,8 @@ def _version(script: str, stack: str, texts: list[str], listed: str) -> str | No
     ):
         return None
     if loaded := re.search(
-        r"(?im)^[ \t]*(?:module load|ml) .*(?:torch|tensorflow)\S*?/(\d+\.\d+(?:\.\d+)?)\b", script
+        r"(?im)^[^\S\n]*(?:module load|ml) .*(?:torch|tensorflow)\S*?/(\d+\.\d+(?:\.\d+)?)\b",
+        script,
     ):
         return loaded[1]
     if stack == "tensorflow-tpu" and any(

@@ -158,7 +158,7 @@ def _changed_names(tree: "ast.AST") -> set[str]:
 def _setuptools(given: dict[str, Any]) -> dict[str, Any]:
     requires, groups = given.get("install_requires"), given.get("entry_points") or {}
     if isinstance(groups, str):
-        groups = dict(re.findall(r"(?ms)^[ \t]*\[(.+?)\](.*?)(?=^[ \t]*\[|\Z)", groups))
+        groups = dict(re.findall(r"(?ms)^[^\S\n]*\[(.+?)\](.*?)(?=^[^\S\n]*\[|\Z)", groups))
     extras = given.get("extras_require") or {}
     return {
         "name": given.get("name"),

@@ -41,4 +41,4 @@ def run_dockerfile(works: Works, bases: Mapping[Base, HeldBase]) -> StoredImage:
 
 def fetches_by_itself(contents: Contents) -> bool:
     """Whether the Dockerfile has lines whose result no pin can fix."""
-    return bool(re.search(r"(?im)^[ \t]*(RUN\s|ADD\s.*(://|git@))", contents.docker.dockerfile))
+    return bool(re.search(r"(?im)^[^\S\n]*(RUN\s|ADD\s.*(://|git@))", contents.docker.dockerfile))
