@@ -34,7 +34,8 @@ def until_ended(folder: RunFolder, relay: Relay | None = None) -> Record:
         released.set()
 
     threading.Thread(target=await_release, daemon=True).start()
-    folder.load()  # the first reading is slow, and here it holds nothing up
+    if relay:
+        folder.load()  # the first reading is slow, and here it holds nothing up
     hurry_until = time.monotonic() + SHORT_JOB
     while relay and not released.is_set():
         if relay.pump():

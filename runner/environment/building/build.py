@@ -90,7 +90,7 @@ def build_image(works: Works, pins: Pins, tag: str) -> str:
     if other := next((each for each in bases.values() if each.pin not in pins.bases), None):
         raise Drift(f"the base {other.name} is not the image that was pinned")
     with downloading_ahead(works, pins.pip, exact=True) as begin:
-        system = obtain_system(works, bases, pins, exact=True, before_apt=begin)
+        system = obtain_system(works, bases, pins, exact=True, before_apt=begin, for_a_job=True)
     found = replace(_pins_of(works, system, pins.bases), pip=pins.pip)
     if lines := moves(pins, found):
         cause = "the base or the Dockerfile gives other packages than were pinned"

@@ -53,7 +53,7 @@ def build_image(works: Works, pins: Pins, tag: str) -> str:
     bench = _bench(works, f"sha256:{hashlib.sha256(f'venv {tag}'.encode()).hexdigest()}")
     system = furnish(works, bench, pins.python, pins.conda, exact=True)
     installer = Installer(works, bench, system)
-    options = ["--link-mode=copy", "--compile-bytecode"] if installer.is_uv else []
+    options = ["--link-mode=copy", "--compile-bytecode"] if installer.python.takes_uv else []
     if pins.pip:
         _install_held(installer, pins, options)
         names = summary([f"{pin.name}=={pin.version}" for pin in pins.pip])

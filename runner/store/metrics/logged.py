@@ -50,18 +50,15 @@ def last_samples(log: Path, pattern: str, is_growing: bool) -> list[Sample]:
     return last_of(log, partial(samples, log, pattern, is_growing))
 
 
-def _number_in(text: str | None) -> float | None:
-    match = _NUMBER.match(text or "")
+def _number_in(text: str | None, start: int = 0, form: re.Pattern[str] = _NUMBER) -> float | None:
+    match = form.match(text or "", start)
     return float(match[1].replace(",", "")) if match else None
 
 
 def _number_after(name: re.Match[str]) -> float | None:
     """`loss` is neither `val_loss` nor `loss2`."""
     line, (start, end) = name.string, name.span()
-    match = _AFTER_WORD.match(line, end)
-    if not match or _INSIDE_WORD.match(line, start):
-        return None
-    return float(match[1].replace(",", ""))
+    return None if _INSIDE_WORD.match(line, start) else _number_in(line, end, _AFTER_WORD)
 
 
 @contextmanager

@@ -24,10 +24,6 @@ class Installer(Struct, frozen=True):
     def python(self) -> Python:
         return self.system.facts.python
 
-    @property
-    def is_uv(self) -> bool:
-        return self.python.takes_uv
-
     def run(
         self,
         arguments: Sequence[str],
@@ -41,7 +37,7 @@ class Installer(Struct, frozen=True):
         options, flags, has_private = self._indexes()
         texts = {"requirements.txt": "\n".join([*options, *lines, ""])} | (files or {})
         self.bench.workshop.put({name: Entry(text.encode()) for name, text in texts.items()})
-        if self.is_uv:
+        if self.python.takes_uv:
             # A private index goes first, so that no public namesake can displace its packages.
             # The framework's must not: it holds old copies of common ones.
             argv = [self.bench.tool(UV, report), "pip", *arguments]

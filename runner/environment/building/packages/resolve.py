@@ -58,7 +58,7 @@ def solve(
     held = {
         name: PipPin(name, each) for name, each in installed.items() if _VERSION.fullmatch(each)
     }
-    ask = with_uv.solve if installer.is_uv else with_pip.solve
+    ask = with_uv.solve if installer.python.takes_uv else with_pip.solve
     own = {normal_name(project.name) for project in installer.works.contents.projects}
     pins = {}
     for fields in ask(installer, lines, held | dict(earlier), refresh, report):

@@ -25,7 +25,7 @@ def stage(installer: Installer, pins: Sequence[PipPin], report: Report) -> str:
     """Returns the folder. With uv it holds links into the cache, which cost next to nothing."""
     folder = str(SCRATCH / new_name("stage"))
     with_pip = ["--ignore-installed", "--no-compile", "--no-warn-script-location"]
-    options = ["--link-mode=symlink"] if installer.is_uv else with_pip
+    options = ["--link-mode=symlink"] if installer.python.takes_uv else with_pip
     install(installer, pins, [f"--prefix={folder}", *options], report)
     return folder
 
@@ -34,7 +34,8 @@ def install(
     installer: Installer, pins: Sequence[PipPin], options: Sequence[str], report: Report
 ) -> None:
     arguments = ["install", "--no-deps", *options, "-r", "requirements.txt"]
-    arguments += [f"--no-binary={pin.name}" for pin in pins if pin.sdist and installer.is_uv]
+    if installer.python.takes_uv:
+        arguments += [f"--no-binary={pin.name}" for pin in pins if pin.sdist]
     asked = installer.works.contents.packages.pip
     # A commit has no hash, and so cannot share a call with those that must have one.
     for from_git in (False, True):

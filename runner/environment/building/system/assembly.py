@@ -48,7 +48,7 @@ def obtain_system(
     pins: Pins | None,
     exact: bool,
     before_apt: Watcher,
-    for_a_job: bool = True,
+    for_a_job: bool,
 ) -> System:
     """Unless `exact`, the pins' apt and conda packages are only versions to prefer.
 
